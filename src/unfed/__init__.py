@@ -1,0 +1,1 @@
+"""Federated learning that you can take back."""
