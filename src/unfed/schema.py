@@ -20,7 +20,16 @@ class Schema(BaseModel):
     numbers: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     """Number columns that also get an input saying whether the value was missing."""
+    dates: tuple[str, ...] = ()
+    """Number columns that hold dates, which count as days since 1970."""
     categories: dict[str, tuple[str, ...]] = {}
+
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for files whose own numbers leave it open."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether 01/02/2024 starts with the day or the month, for files whose own dates leave it open."""
+    missing: tuple[str, ...] = ()
+    """Words that stand for a missing value, beside the usual ones."""
 
     height: int = 0
     width: int = 0

@@ -1,0 +1,236 @@
+"""One schema from the sites' profiles."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from unfed.data import limits
+from unfed.data.columns import judge, mismatch, typo_note
+from unfed.data.labels import label_key, merge_spellings, natural_order, resolve
+from unfed.data.names import column_key
+from unfed.data.profile import ColumnProfile, Profile
+from unfed.errors import InputError, unknown
+from unfed.schema import Schema
+
+GAP_SHARE = 0.05
+LARGEST_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Agreement:
+    schema: Schema
+    left_out: dict[str, str]
+    """Columns that are not inputs, each with the reason."""
+    notes: list[str]
+
+
+def agree(profiles: Mapping[str, Profile]) -> Agreement:
+    """The same for any order of the sites, and of the columns in their files."""
+    if not profiles:
+        raise InputError("There are no sites. Name each with --site NAME=PATH.")
+    profiles = dict(sorted(profiles.items()))
+    first_site, first = next(iter(profiles.items()))
+    for site, profile in profiles.items():
+        if profile.kind != first.kind:
+            raise InputError(f"{first_site} holds {_kind(first.kind)}, but {site} {_kind(profile.kind)}.")
+    classes = tuple(merge_spellings(profile.label_counts for profile in profiles.values()))
+    if len(classes) < 2:
+        raise InputError(
+            f"Every row has the label {_listed(classes)}. A model needs two classes. Is --label right?"
+        )
+    limits.at_most(len(classes), limits.CLASSES, "The data", "classes", "Merge some under [data.labels].")
+    label = _shared_name({site: profile.label for site, profile in profiles.items()}, "label")
+    id = _shared_name({site: profile.id for site, profile in profiles.items()}, "id")
+    notes = _label_notes(profiles, classes)
+    notes += [note for site, profile in profiles.items() for note in _row_notes(profile, site)]
+    left_out: dict[str, str] = {}
+    inputs = (
+        _columns(profiles, id, left_out, notes) if first.kind == "table" else _image_shape(profiles, notes)
+    )
+    settings = first.model_dump(include={"kind", "labels", "decimal", "date_order", "missing"})
+    return Agreement(Schema(classes=classes, label=label, id=id, **settings, **inputs), left_out, notes)
+
+
+def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
+    """Notes on a site that joins later. An InputError if its data cannot be read under `schema`."""
+    if profile.kind != schema.kind:
+        raise InputError(
+            f"{site} holds {_kind(profile.kind)}, but this project's model takes {_kind(schema.kind)}."
+        )
+    if schema.id and not profile.id:
+        raise InputError(f"{site} has no id column {schema.id!r}. Add it, so that its people can be erased.")
+    notes = _row_notes(profile, site)
+    labels = resolve(
+        list(profile.label_counts), schema.model_copy(update={"labels": {}}), positions=not profile.label
+    )
+    strange = [label for label in labels if label is not None and label not in schema.classes]
+    if strange:
+        notes.append(
+            f"{site} has labels that are not among the classes: {_listed(strange)}. Map each to a class under "
+            "[data.labels], or add it with `unfed redefine --add`."
+        )
+    if schema.kind == "images":
+        if profile.channels > schema.channels:
+            notes.append(f"{site}'s images have colour, and are made grey.")
+        if profile.mixed_sizes or (profile.height, profile.width) != (schema.height, schema.width):
+            notes.append(f"{site}'s images are resized to {schema.height}×{schema.width}.")
+        return notes
+    columns = {column_key(column.name): column for column in profile.columns}
+    for name in (*schema.numbers, *schema.categories):
+        column = columns.get(column_key(name))
+        if column is None:
+            raise InputError(
+                f"{site}: {unknown('column', name, [column.name for column in profile.columns])}"
+            )
+        use = "date" if name in schema.dates else "number" if name in schema.numbers else "category"
+        if fault := mismatch(column, use, site):
+            raise InputError(fault)
+        notes += typo_note(column, use, site)
+        known = set(map(label_key, schema.categories.get(name, ())))
+        if use == "category" and (
+            new := [value for value in column.categories if label_key(value) not in known]
+        ):
+            notes.append(f"{site} has new categories of {name!r}, which count as missing: {_listed(new)}.")
+    return notes
+
+
+def _columns(
+    profiles: Mapping[str, Profile], id: str | None, left_out: dict[str, str], notes: list[str]
+) -> dict[str, Any]:
+    found: dict[str, dict[str, ColumnProfile]] = {}
+    for site, profile in profiles.items():
+        for column in profile.columns:
+            found.setdefault(column_key(column.name), {})[site] = column
+    rows = sum(profile.rows for profile in profiles.values())
+    partial = {key: by_site for key, by_site in found.items() if len(by_site) < len(profiles)}
+    numbers, gaps, dates, categories = [], [], [], {}
+    for key in natural_order(found):
+        by_site = found[key]
+        name = _commonest(column.name for column in by_site.values())
+        verdict = judge(by_site)
+        if key in partial and verdict.use not in ("id", "none"):
+            left_out[name] = f"it is missing at {_listed(site for site in profiles if site not in by_site)}"
+            others = [
+                c.name
+                for other in partial.values()
+                if not other.keys() & by_site.keys()
+                for c in other.values()
+            ]
+            alike = get_close_matches(name, others, n=1)
+            advice = (
+                f"If it is the same as {alike[0]!r}, rename one."
+                if alike
+                else "To use it, add it, even empty."
+            )
+            notes.append(f"Column {name!r} is left out: {left_out[name]}. {advice}")
+            continue
+        if verdict.use in ("id", "none"):
+            left_out[name] = verdict.reason
+            if verdict.use == "id" and id is None and key not in partial:
+                notes.append(
+                    f"{name!r} looks like an id and is left out. To erase people by it, pass --id {name}."
+                )
+            continue
+        for site, column in by_site.items():
+            if fault := mismatch(column, verdict.use, site):
+                raise InputError(fault)
+            notes += typo_note(column, verdict.use, site)
+        if verdict.use == "category":
+            categories[name] = verdict.categories
+            notes += _category_notes(name, by_site)
+            continue
+        numbers.append(name)
+        if verdict.use == "date":
+            dates.append(name)
+        if rows - sum(column.filled for column in by_site.values()) >= GAP_SHARE * rows:
+            gaps.append(name)
+    if not numbers and not categories:
+        reasons = _listed(f"{name} ({reason})" for name, reason in left_out.items())
+        raise InputError(
+            f"No column can be an input. Left out: {reasons or 'none'}. Check the header and --label."
+        )
+    return {"numbers": numbers, "gaps": gaps, "dates": dates, "categories": categories}
+
+
+def _category_notes(name: str, by_site: Mapping[str, ColumnProfile]) -> list[str]:
+    keys = {
+        site: set(map(label_key, column.categories)) for site, column in by_site.items() if column.categories
+    }
+    sites_with = Counter(key for own in keys.values() for key in own)
+    apart = [site for site, own in keys.items() if all(sites_with[key] == 1 for key in own)]
+    if len(keys) < 2 or not apart:
+        return []
+    return [
+        f"No other site shares a category of {name!r} with {_listed(apart)}. Are they spelled the same way?"
+    ]
+
+
+def _image_shape(profiles: Mapping[str, Profile], notes: list[str]) -> dict[str, Any]:
+    sizes: Counter[tuple[int, int]] = Counter()
+    for profile in profiles.values():
+        sizes[profile.height, profile.width] += profile.rows
+    commonest = max(sizes, key=lambda size: (sizes[size], size))
+    height, width = (min(side, LARGEST_SIDE) for side in commonest)
+    if set(sizes) != {(height, width)} or any(profile.mixed_sizes for profile in profiles.values()):
+        notes.append(
+            f"Images are resized to {height}×{width}. Set data.height and data.width for another size."
+        )
+    return {
+        "height": height,
+        "width": width,
+        "channels": max(profile.channels for profile in profiles.values()),
+    }
+
+
+def _label_notes(profiles: Mapping[str, Profile], classes: tuple[str, ...]) -> list[str]:
+    sites_with: dict[tuple[str, ...], list[str]] = {}
+    for site, profile in profiles.items():
+        keys = set(map(label_key, profile.label_counts))
+        sites_with.setdefault(tuple(name for name in classes if label_key(name) in keys), []).append(site)
+    if len(sites_with) == 1:
+        return []
+    sets = [f"{_listed(names)} at {_listed(sites)}" for names, sites in sites_with.items()]
+    smallest = min(sites_with, key=len)
+    extra = next(name for name in classes if name not in smallest)
+    return [
+        f"The sites' labels differ: {'; '.join(sets[:4])}{'; …' if len(sets) > 4 else ''}. If a site just lacks "
+        "some classes, that is fine. If different labels mean the same, map them, as in "
+        f"--set data.labels.{extra}={smallest[-1]} or under [data.labels]."
+    ]
+
+
+def _row_notes(profile: Profile, site: str) -> list[str]:
+    notes = []
+    if unlabelled := profile.rows - sum(profile.label_counts.values()):
+        notes.append(f"At {site}, {unlabelled:,} of {profile.rows:,} rows have no label.")
+    if profile.rows_without_id:
+        notes.append(
+            f"At {site}, {profile.rows_without_id:,} rows have no id, so an id list cannot erase them."
+        )
+    return notes
+
+
+def _shared_name(by_site: Mapping[str, str | None], what: str) -> str | None:
+    names = {site: name for site, name in by_site.items() if name is not None}
+    if len(set(map(column_key, names.values()))) > 1:
+        found = _listed(f"{name!r} at {site}" for site, name in names.items())
+        raise InputError(
+            f"The sites' {what} columns differ: {found}. Give them one name, and pass it as --{what}."
+        )
+    return _commonest(names.values()) if names else None
+
+
+def _commonest(names: Iterable[str]) -> str:
+    counts = Counter(names)
+    return min(counts, key=lambda name: (-counts[name], name))
+
+
+def _kind(kind: str) -> str:
+    return "a table" if kind == "table" else "images"
+
+
+def _listed(items: Iterable[str]) -> str:
+    names = list(items)
+    return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")

@@ -1,0 +1,76 @@
+"""Any source opened as examples with their labels and ids, for reading, describing or splitting."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from unfed.data.cells import as_text
+from unfed.data.image_files import ImageFiles, from_folder, from_list, is_image, path_column
+from unfed.data.names import guess_label
+from unfed.data.npz import ImageArrays, is_npz, read_npz
+from unfed.data.records import Role, Source
+from unfed.data.sources import flat_labels, from_array, open_table
+from unfed.data.table import Table
+from unfed.errors import InputError
+from unfed.schema import Schema
+
+
+@dataclass(frozen=True)
+class Dataset:
+    examples: Table | ImageFiles | ImageArrays
+    labels: pl.Series | None
+    ids: pl.Series | None = None
+    table: Table | None = None
+    """The table that holds or lists the examples."""
+
+
+def open_dataset(source: Source, schema: Schema, role: Role, *, need_labels: bool = True) -> Dataset:
+    """`schema` may be a draft that has no inputs yet, and names only the label and the id, or not even those."""
+    if isinstance(source, str):
+        source = Path(source)
+    if isinstance(source, tuple) and len(source) != 2:
+        raise InputError("Arrays come as a pair: (features, labels).")
+    if isinstance(source, Path):
+        if not source.exists():
+            raise InputError(f"{source} does not exist. Check the path.")
+        if source.is_dir() or is_image(source):
+            files = from_folder(source, labelled=role != "predict")
+            return Dataset(files, files.folders)
+        if is_npz(source):
+            return _from_image_arrays(read_npz(source, role))
+    elif isinstance(source, tuple) and np.ndim(source[0]) > 2:
+        labels = flat_labels(source[1], len(source[0]), "The array")
+        return _from_image_arrays(ImageArrays("The array", np.asarray(source[0]), labels))
+    elif isinstance(source, np.ndarray):
+        if role != "predict":
+            raise InputError("The array comes without labels. Give a pair: (features, labels).")
+        if source.ndim > 2:
+            return _from_image_arrays(ImageArrays("The array", source, None))
+    return _from_table(source, schema, role, need_labels and role != "predict")
+
+
+def _from_image_arrays(arrays: ImageArrays) -> Dataset:
+    return Dataset(arrays, None if arrays.labels is None else from_array("labels", arrays.labels))
+
+
+def _from_table(source: Source, schema: Schema, role: Role, need_labels: bool) -> Dataset:
+    expected = [name for name in (schema.label, schema.id, *schema.numbers, *schema.categories) if name]
+    numbers = [name for name in schema.numbers if name not in schema.dates]
+    table = open_table(source, schema.label, expected, numbers)
+    labels = ids = None
+    if schema.label and (need_labels or table.has(schema.label)):
+        labels = table.column(schema.label)
+    elif need_labels:
+        labels = table.column(guess_label(table.names, table.file))
+    if schema.id and (role == "site" or table.has(schema.id)):
+        ids = as_text(table.column(schema.id))
+    paths = None if schema.numbers or schema.categories else path_column(table)
+    if paths is not None:
+        root = source.parent if isinstance(source, Path) else Path()
+        first = root / as_text(paths).drop_nulls()[0].replace("\\", "/")
+        # A wide table that merely names a photo is still a table.
+        if schema.kind == "images" or len(table.names) <= 3 or first.exists():
+            return Dataset(from_list(table, paths, root), labels, ids, table)
+    return Dataset(table, labels, ids, table)

@@ -1,0 +1,96 @@
+"""Where a sheet's column names are, and where its rows begin."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from unfed.data.labels import NO_VALUE
+from unfed.data.names import LABEL_NAMES, column_key, positional_name
+
+HEAD_ROWS = 120
+"""How many of the first rows are looked at."""
+
+_VALUE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s/:T-]*([eE][+-]?\d+)?[%)$€£¥Z\s]*")
+_PLACEHOLDER = re.compile(r"(x|v|var|col|column|field)\d+")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    """Empty where a column has no name."""
+    first_row: int
+    """The position of the first row of data."""
+    present: bool
+
+
+def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Header:
+    """Look past titles, empty rows and a second header row. `expected` are names that should be there."""
+    rows = {at: [cell.strip() for cell in row] for at, row in enumerate(head) if any(map(str.strip, row))}
+    if not rows:
+        return Header((), len(head), present=True)
+    keys = {key for key in map(column_key, expected) if key and not _VALUE.fullmatch(key)}
+    matches = {at: len(keys.intersection(map(column_key, row))) for at, row in list(rows.items())[:30]}
+    filled = {at: sum(map(bool, row)) for at, row in rows.items()}
+    fullest = max(filled.values())
+    first = next(at for at in rows if 2 * filled[at] > fullest or matches.get(at, 0) > 1)
+    below = [at for at in rows if at > first]
+
+    stack = [first]
+    while len(below) > 1 and len(stack) < 4:
+        upper, lower = rows[stack[-1]], rows[below[0]]
+        values = _value_columns([rows[at] for at in below[1:]])
+        words = sum(_is_word(lower, column) for column in values)
+        numbers = sum(_is_value(lower, column) for column in values)
+        better = matches.get(below[0], 0) > max(matches.get(stack[-1], 0), 1)
+        # One word among numbers may be a mistyped cell, and that row must not be dropped.
+        if not (better or (numbers == 0 and (words > 1 or (words == 1 and len(upper) < len(lower))))):
+            break
+        stack.append(below.pop(0))
+
+    chosen = max(stack, key=lambda at: (matches.get(at, 0), _own_names(rows[at]), -at))
+    if len(stack) == 1 and not matches.get(chosen) and _is_data(rows[chosen], [rows[at] for at in below]):
+        width = max(len(row) for row in rows.values())
+        used = [any(column < len(row) and row[column] for row in rows.values()) for column in range(width)]
+        start, stop = used.index(True), width
+        return Header(("",) * start + tuple(map(positional_name, range(stop - start))), first, present=False)
+    return Header(tuple(" ".join(cell.split()) for cell in rows[chosen]), stack[-1] + 1, present=True)
+
+
+def _is_value(row: Sequence[str], column: int) -> bool:
+    return column < len(row) and bool(_VALUE.fullmatch(row[column]))
+
+
+def _is_word(row: Sequence[str], column: int) -> bool:
+    if column >= len(row) or _is_value(row, column):
+        return False
+    return row[column].casefold() not in NO_VALUE and row[column].casefold() not in ("-", "--", ".", "none")
+
+
+def _value_columns(body: Sequence[Sequence[str]]) -> list[int]:
+    """The columns that hold mostly numbers or dates."""
+    sample = body[:15]
+    return [
+        column
+        for column in range(max(map(len, sample), default=0))
+        if sum(_is_value(row, column) for row in sample) > sum(_is_word(row, column) for row in sample)
+    ]
+
+
+def _own_names(row: Sequence[str]) -> int:
+    """Units repeat and X1, X2, … say nothing, so the row of real names has the most others."""
+    return len({key for key in map(column_key, row) if key and not _PLACEHOLDER.fullmatch(key)})
+
+
+def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+    cells = [cell for cell in row if cell]
+    if len(cells) > 2 and cells == [str(position) for position in range(len(cells))]:
+        return False  # how pandas names an array's columns
+    if any(column_key(cell) in LABEL_NAMES for cell in cells if len(cell) > 1):
+        return False
+    values = _value_columns(body or [row])
+    if values:
+        return sum(_is_value(row, column) for column in values) > sum(_is_word(row, c) for c in values)
+    # With nothing but text, a name does not come back in its own column, and a value does.
+    again = sum(any(other[at : at + 1] == [cell] for other in body) for at, cell in enumerate(row) if cell)
+    repeated_header = any(other == row for other in body) and len(set(cells)) == len(cells)
+    return 2 * again >= len(cells) and not repeated_header

@@ -1,0 +1,80 @@
+"""A list of people to erase."""
+
+import csv
+import io
+from pathlib import Path
+
+import polars as pl
+
+from unfed.data.cells import as_text
+from unfed.data.delimited import read_text
+from unfed.data.names import column_key
+from unfed.data.sources import file_errors, file_format, open_table
+from unfed.data.workbook import sheets
+from unfed.errors import InputError
+
+_ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"
+
+
+def read_ids(path: Path, column: str | None = None) -> list[str]:
+    """The ids in a file, once each and in order. `column` is the id column's name, which may head the list."""
+    with file_errors():
+        rows = _rows(path, column)
+    filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
+    position = None
+    for at, (_, row) in enumerate(filled):
+        keys = [column_key(cell) for cell in row]
+        if column and column_key(column) in keys:
+            position = keys.index(column_key(column))
+            # Lines above are a title, unless this header is that of a second list pasted below.
+            above = [entry for entry in filled[:at] if len(keys) == 1 and " " not in entry[1][0]]
+            filled = above + [entry for entry in filled[at:] if entry[1] != row]
+            break
+    if position is None:
+        used = {at for _, row in filled for at, cell in enumerate(row) if cell}
+        if len(used) > 1:
+            heading = f", or head their column with {column!r}" if column else ""
+            raise InputError(f"{path.name} has several columns. Give one id a line{heading}.")
+        position = min(used, default=0)
+    ids = as_text(
+        pl.Series([row[position] if position < len(row) else None for _, row in filled], dtype=pl.String)
+    )
+    rounded = ids.str.contains(_ROUNDED).arg_true()
+    if len(rounded):
+        raise InputError(
+            f"{path.name}, line {filled[rounded[0]][0]}: a spreadsheet has rounded this id to a form like 1.2E+15. "
+            "Format the column as text, and enter the ids again."
+        )
+    if not ids.count():
+        raise InputError(f"{path.name} holds no ids. Give one id a line.")
+    return ids.drop_nulls().unique(maintain_order=True).to_list()
+
+
+def _rows(path: Path, column: str | None) -> list[list[str]]:
+    match file_format(path):
+        case "parquet":
+            table = open_table(path, None, ())
+            cells = table.column(column) if column and len(table.names) > 1 else table.columns[0]
+            return [[cell or ""] for cell in as_text(cells)]
+        case "workbook":
+            found = dict(sheets(path))
+            if len(found) > 1:
+                raise InputError(f"{path.name} has several sheets. Save the ids as a file of their own.")
+            return [
+                [(cell or "").strip() for cell in row] for sheet in found.values() for row in sheet.rows()
+            ]
+        case _:
+            text = read_text(path)
+            lines = io.StringIO(text, newline=None)
+            reader = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
+            rows = []
+            try:
+                for row in reader:
+                    if any("\n" in cell.strip() for cell in row):
+                        raise csv.Error
+                    rows.append([cell.strip() for cell in row])
+            except csv.Error as error:
+                raise InputError(
+                    f"{path.name}, line {len(rows) + 1}: a quote is not closed. Delete it."
+                ) from error
+            return rows

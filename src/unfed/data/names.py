@@ -1,0 +1,55 @@
+"""What a column's name says: which column it is, and whether it looks like a label or a person."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from unfed.errors import InputError
+
+LABEL_NAMES = ("label", "labels", "target", "class", "y", "outcome", "diagnosis")
+
+_PERSON = "patient|customer|client|person|subject|user|member|account|case|record|participant|employee"
+_ID = re.compile(
+    rf"(.* )?(id|uid|uuid|guid|mrn|ssn|iban|identifier)|id .*|index|idx|unnamed( \d+)?"
+    rf"|({_PERSON}|row|serial|card|passport) ?(id|no|nr|nbr|num|number|key)"
+)
+_PERSONAL = re.compile(
+    rf"(({_PERSON}|first|last|full|given|family|middle|maiden|sur|fore|nick|doctor) ?)?name"
+    r"|(.* )?(e ?mail|address)|(tele)?phone( ?(no|number))?|notes?|comments?|remarks?"
+)
+
+
+def column_key(name: str) -> str:
+    """The form under which `Blood pressure`, `blood_pressure` and `BloodPressure` are equal."""
+    text = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
+    words = re.sub(r"[\s_.]+|(?<=\w)-(?=\w)", " ", text).strip()
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)  # x_1_1 is not x_11
+
+
+def positional_name(position: int) -> str:
+    return f"column_{position + 1}"
+
+
+def named_like_id(name: str) -> bool:
+    return bool(_ID.fullmatch(_words(name)))
+
+
+def named_like_personal_text(name: str) -> bool:
+    return bool(_PERSONAL.fullmatch(_words(name)))
+
+
+def guess_label(names: Sequence[str], file: str) -> str:
+    """The one column that is named like a label."""
+    found = [name for name in names if column_key(name) in LABEL_NAMES]
+    if "x" in map(column_key, names):
+        found = [name for name in found if column_key(name) != "y"]  # a coordinate
+    if len(found) == 1:
+        return found[0]
+    candidates = found or (names if len(names) <= 30 else [*names[:15], "…", *names[-15:]])
+    raise InputError(
+        f"{file}: which column holds the label? Name it with --label. Candidates: {', '.join(candidates)}."
+    )
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))

@@ -1,0 +1,106 @@
+"""Numbers as people and spreadsheets write them."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from unfed.data.cells import NO_NUMBER, present
+from unfed.data.table import Table
+from unfed.errors import InputError
+from unfed.schema import Schema
+
+_EXPONENT = r"([eE][+-]?[0-9]+)?"
+_GROUPED = {".": r"[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}", ",": r"[1-9][0-9]{0,2}(\.[0-9]{3})+"}
+_WRITTEN_WITH = {
+    mark: rf"^[+-]?(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}$"
+    for mark, grouped in _GROUPED.items()
+}
+
+
+def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) -> list[pl.Series]:
+    """Each column as Float64: null where a cell is missing, and NaN where it is not a number.
+
+    The columns come together because one cell such as 2,5 settles what 1,234 means in all of them.
+    """
+    parsed: dict[int, pl.Series] = {}
+    texts: dict[int, pl.Series] = {}
+    for at, column in enumerate(columns):
+        if column.dtype.is_numeric():
+            parsed[at] = _without_codes(column.cast(pl.Float64).fill_nan(None), schema)
+            continue
+        plain = column.cast(pl.Float64, strict=False) if column.dtype == pl.String else None
+        if plain is not None and plain.null_count() == column.null_count() and not _has(column, r"\."):
+            parsed[at] = _without_codes(plain.fill_nan(None), schema)
+        else:
+            texts[at] = _bare(present(column, NO_NUMBER, schema))
+    evidence = {at: _evidence(text) for at, text in texts.items()}
+    file_marks = {mark for mark, _ in evidence.values() if mark}
+    for at, text in texts.items():
+        mark, open_cell = evidence[at]
+        if mark is None and open_cell is not None:
+            mark = _settle(table, text, open_cell, file_marks, schema)
+        parsed[at] = _without_codes(_values(text, mark or "."), schema)
+    return [parsed[at] for at in range(len(columns))]
+
+
+def _has(text: pl.Series, pattern: str) -> bool:
+    return bool(text.str.contains(pattern).any())
+
+
+def _without_codes(values: pl.Series, schema: Schema) -> pl.Series:
+    """`data.missing` may name numbers, such as -999."""
+    codes = pl.Series(schema.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    return values.set(values.is_in(codes.to_list()).fill_null(False), None) if len(codes) else values
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Without currency signs and the spaces or apostrophes that group digits, and with a plain minus."""
+    if not _has(text, r"[^0-9.,eE+-]|[0-9]-$"):
+        return text
+    return (
+        text.str.replace_all(r"\s*[$€£¥₹]\s*|^'", "")
+        .str.replace(r"^[−–]", "-")
+        .str.replace(r"^\(([0-9.,'’\s]+)\)$|^([0-9.,'’\s]+)-$", "-${1}${2}")
+        .str.replace_all(r"[\s'’]([0-9]{3})\b", "${1}")
+        .str.replace(r"\s+%$", "%")
+    )
+
+
+def _evidence(text: pl.Series) -> tuple[str | None, int | None]:
+    """The decimal mark that the column's own cells show, and the first cell that could be read both ways."""
+    digits = text.str.strip_suffix("%")
+    point, comma = (digits.str.contains(_WRITTEN_WITH[mark]) for mark in ".,")
+    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
+    both_ways = (point & comma & digits.str.contains("[.,]")).arg_true()
+    mostly_numbers = 2 * (point | comma).sum() > text.count()
+    if not mostly_numbers or not (points or commas):
+        return None, both_ways[0] if len(both_ways) and mostly_numbers else None
+    return "." if points >= commas else ",", None
+
+
+def _settle(table: Table, text: pl.Series, position: int, file_marks: set[str], schema: Schema) -> str:
+    if len(file_marks) == 1:
+        return next(iter(file_marks))
+    if schema.decimal:
+        return schema.decimal
+    if table.separator == "," and not _has(text, r"^[+-]?[0-9]+,[0-9]{3}%?$"):
+        return "."
+    raise InputError(
+        f"{table.place(text, position)}: the mark in a number like 1,234 or 1.234 could set off decimals or "
+        "thousands, and no other number in the file shows which. Name the decimal mark with "
+        "--set data.decimal=. or --set data.decimal=,"
+    )
+
+
+def _values(text: pl.Series, mark: str) -> pl.Series:
+    cell = pl.col("text")
+    digits = cell.str.strip_suffix("%")
+    plain = digits.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(
+        ",", ".", literal=True
+    )
+    if _has(text, "%$"):
+        # Moving the exponent gives the very float that 0.123 gives, which dividing 12.3 by 100 does not.
+        plain = pl.when(cell.str.ends_with("%")).then(plain + "e-2").otherwise(plain)
+    value = pl.when(digits.str.contains(_WRITTEN_WITH[mark])).then(plain.cast(pl.Float64, strict=False))
+    result = pl.when(cell.is_not_null()).then(value.fill_null(float("nan")))
+    return text.to_frame("text").select(result).to_series().alias(text.name)

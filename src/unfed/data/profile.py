@@ -1,0 +1,57 @@
+"""What a site tells the others about its data: counts, and nothing about a single row."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+COMMON = 5
+"""A category is named only if this many of a site's rows, or people where there are ids, share it."""
+
+
+class ColumnProfile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    numbers: int = 0
+    dates: int = 0
+    words: int = 0
+    """Cells that are not missing, and neither a number nor a date."""
+    first_word_row: int | None = None
+    """Among numbers or dates, where the first cell is that is neither."""
+    varied: bool = False
+    """Whether it has more different numbers than a set of codes would."""
+    categories: dict[str, int] = {}
+    looks_like: Literal["id", "text", "nested"] | None = None
+    """Why it should not be an input: it tells rows apart, holds names or free text, or is not flat."""
+
+    @property
+    def filled(self) -> int:
+        return self.numbers + self.dates + self.words
+
+
+class Profile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["table", "images"]
+    rows: int
+    label_counts: dict[str, int]
+    """After the mapping in `labels`. Rows without a label are not counted."""
+    label: str | None = None
+    id: str | None = None
+    rows_without_id: int = 0
+    columns: tuple[ColumnProfile, ...] = ()
+
+    height: int = 0
+    width: int = 0
+    """The commonest size, with `height`."""
+    channels: int = 0
+    mixed_sizes: bool = False
+
+    # The settings that the data was read with, which the schema inherits.
+    labels: dict[str, str] = {}
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: tuple[str, ...] = ()
+
+    def missing_share(self, column: ColumnProfile) -> float:
+        return 1 - column.filled / self.rows

@@ -1,0 +1,40 @@
+"""What goes into the readers, and what comes out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+class PandasFrame(Protocol):
+    """As much of a pandas frame as tells it from other things."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    @property
+    def iloc(self) -> Any: ...
+
+
+Source: TypeAlias = Path | pl.DataFrame | PandasFrame | tuple[NDArray[Any], NDArray[Any]] | NDArray[Any]
+Role: TypeAlias = Literal["site", "test", "predict"]
+
+
+@dataclass(frozen=True)
+class Records:
+    """A source's rows under a schema, in the source's order."""
+
+    features: NDArray[Any]
+    """Tables: float32 [N, F] of numbers (NaN where missing), gap flags and one-hot categories.
+    Images: uint8 [N, H, W, C]."""
+    labels: NDArray[np.int32]
+    """Positions in `label_names`, and -1 where a row has no label."""
+    label_names: tuple[str, ...]
+    ids: pl.Series | None = None
+    files: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)

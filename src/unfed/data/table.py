@@ -1,0 +1,123 @@
+"""A table's cells as its source holds them, before any of them is given a meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from unfed.data.header import Header
+from unfed.data.names import column_key, positional_name
+from unfed.errors import InputError, unknown
+
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)\s*:?\s*$"
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    """What errors call the source."""
+    names: tuple[str, ...]
+    columns: tuple[pl.Series, ...]
+    rows: pl.Series
+    """Each row's number, as a spreadsheet would show it."""
+    separator: str = ","
+    has_header: bool = True
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(column_key(name), []).append(position)
+        return positions
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in self._positions
+
+    def column(self, name: str) -> pl.Series:
+        """The column of that name, whatever its case and spacing, under the name that the source gives it."""
+        positions = self._positions.get(column_key(name), [])
+        if len(positions) > 1:
+            raise InputError(
+                f"{self.file}: columns {positions[0] + 1} and {positions[1] + 1} are both named {name!r}, "
+                "if case and spacing are set aside. Rename or delete one."
+            )
+        if positions:
+            return self.columns[positions[0]].alias(self.names[positions[0]])
+        if not self.has_header:
+            raise InputError(
+                f"{self.file} has no column names, so {name!r} cannot be found. Give the columns their names; "
+                f"without, they are called {positional_name(0)} to {self.names[-1]}."
+            )
+        raise InputError(f"{self.file}: {unknown('column', name, self.names)}")
+
+    def place(self, column: pl.Series, position: int) -> str:
+        """Where a cell is. Errors may leave the site, so they give this and not the cell's value."""
+        return f"{self.file}, row {self.rows[position]}, column {column.name!r}"
+
+
+def from_sheet(file: str, header: Header, body: pl.DataFrame, separator: str = ",") -> Table:
+    """The table in the rows under a header, without the empty rows and columns that people leave around it."""
+    names = header.names + ("",) * (body.width - len(header.names))
+    rows = pl.int_range(header.first_row + 1, header.first_row + 1 + body.height, eager=True)
+    filler = _empty_rows(body) | _repeated_headers(body, names)
+    if filler.any():
+        body, rows = body.filter(~filler), rows.filter(~filler)
+    end = _end_of_rows(body, rows)
+    body, rows = body.head(end), rows.head(end)
+    kept = [
+        (name or f"unnamed_{position + 1}", column)
+        for position, (name, column) in enumerate(zip(names, body, strict=False))
+        if name or not _is_blank(column).all()
+    ]
+    return Table(
+        file,
+        tuple(name for name, _ in kept),
+        tuple(cells for _, cells in kept),
+        rows,
+        separator,
+        header.present,
+    )
+
+
+def _is_blank(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column.is_null()
+    return (column.str.strip_chars() == "").fill_null(True)
+
+
+def _empty_rows(body: pl.DataFrame) -> pl.Series:
+    empty = pl.repeat(True, body.height, eager=True)
+    for column in sorted(body, key=lambda column: column.dtype == pl.String):
+        empty &= _is_blank(column)
+        if not empty.any():
+            break
+    return empty
+
+
+def _repeated_headers(body: pl.DataFrame, names: tuple[str, ...]) -> pl.Series:
+    """Files that were pasted together bring their header rows along."""
+    repeated = pl.repeat(any(names), body.height, eager=True)
+    for name, column in zip(names, body, strict=False):
+        if name and repeated.any():
+            repeated &= column.str.strip_chars().eq_missing(name) if column.dtype == pl.String else False
+    return repeated
+
+
+def _end_of_rows(body: pl.DataFrame, rows: pl.Series) -> int:
+    """How many rows there are above a closing row of totals and any notes under the table."""
+    end = body.height
+    for at in range(body.height - 1, max(0, body.height - 12), -1):
+        cells = [str(cell).strip() for cell in body.row(at) if cell is not None and str(cell).strip()]
+        lead = next(column for column in body if str(column[at] or "").strip() or column[at] == 0)
+        total = lead.dtype == pl.String and lead[at : at + 1].str.contains(_TOTAL).all()
+        if total and lead.eq_missing(lead[at]).sum() == 1:
+            return at
+        if body.width < 2 or len(cells) > 1 or not any(map(str.isalpha, cells[0])):
+            break
+        set_apart = rows[at] - rows[at - 1] > 1
+        if set_apart or cells[0].startswith("#") or (body.width > 2 and len(cells[0].split()) > 3):
+            end = at
+    return end

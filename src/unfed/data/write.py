@@ -1,0 +1,64 @@
+"""Predictions as a table, and tables as CSV."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from unfed.data.records import Records
+from unfed.errors import InputError
+from unfed.schema import Schema
+
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+
+
+def predictions_frame(
+    records: Records,
+    schema: Schema,
+    classes: Sequence[str],
+    probabilities: NDArray[Any],
+    predicted_indices: NDArray[Any],
+) -> pl.DataFrame:
+    """One row for each of `records`: its id and file where it has them, the class, and each class's probability."""
+    results = [pl.Series("prediction", classes, pl.String).gather(np.asarray(predicted_indices))]
+    results += [pl.Series(f"p_{name}", np.asarray(probabilities)[:, at]) for at, name in enumerate(classes)]
+    if records.files is not None:
+        results.insert(0, pl.Series("file", records.files, pl.String))
+    if records.ids is not None:
+        name = schema.id or "id"
+        results.insert(0, records.ids.alias(f"{name}_id" if name in (c.name for c in results) else name))
+    return pl.DataFrame(results)
+
+
+def write_csv(frame: pl.DataFrame, path: Path) -> None:
+    """Write the whole file or nothing. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    texts = [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]
+    columns = [_defused(column.cast(pl.String)) if column.name in texts else column for column in frame]
+    names = _defused(pl.Series(frame.columns, dtype=pl.String))
+    safe = pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
+    path = Path(path)
+    scratch = path.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as stream:
+                safe.write_csv(stream)
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror or error}. Choose another --out."
+        ) from error
+
+
+def _defused(text: pl.Series) -> pl.Series:
+    formula = (text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).fill_null(False)
+    defused = ("'" + text).zip_with(formula, text)
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
+    return defused.str.replace_all(r"([;\t\r\n])(\s*[=+\-@])", "${1}'${2}").alias(text.name)
