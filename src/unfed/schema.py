@@ -23,6 +23,8 @@ class Schema(BaseModel):
     dates: tuple[str, ...] = ()
     """Number columns that hold dates, which count as days since 1970."""
     categories: dict[str, tuple[str, ...]] = {}
+    unnamed_columns: int = 0
+    """Where the sites' columns have no names, how many there are beside the label."""
 
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for files whose own numbers leave it open."""

@@ -7,9 +7,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from unfed.data import limits
-from unfed.data.columns import judge, mismatch, typo_note
+from unfed.data.columns import judge, mismatch
 from unfed.data.labels import label_key, merge_spellings, natural_order, resolve
-from unfed.data.names import column_key
+from unfed.data.names import column_key, is_positional
+from unfed.data.notes import listed, on_categories, on_labels, on_rows, on_typos
 from unfed.data.profile import ColumnProfile, Profile
 from unfed.errors import InputError, unknown
 from unfed.schema import Schema
@@ -38,13 +39,13 @@ def agree(profiles: Mapping[str, Profile]) -> Agreement:
     classes = tuple(merge_spellings(profile.label_counts for profile in profiles.values()))
     if len(classes) < 2:
         raise InputError(
-            f"Every row has the label {_listed(classes)}. A model needs two classes. Is --label right?"
+            f"Every row has the label {listed(classes)}. A model needs two classes. Is --label right?"
         )
     limits.at_most(len(classes), limits.CLASSES, "The data", "classes", "Merge some under [data.labels].")
     label = _shared_name({site: profile.label for site, profile in profiles.items()}, "label")
     id = _shared_name({site: profile.id for site, profile in profiles.items()}, "id")
-    notes = _label_notes(profiles, classes)
-    notes += [note for site, profile in profiles.items() for note in _row_notes(profile, site)]
+    notes = on_labels(profiles, classes)
+    notes += [note for site, profile in profiles.items() for note in on_rows(profile, site)]
     left_out: dict[str, str] = {}
     inputs = (
         _columns(profiles, id, left_out, notes) if first.kind == "table" else _image_shape(profiles, notes)
@@ -61,15 +62,15 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
         )
     if schema.id and not profile.id:
         raise InputError(f"{site} has no id column {schema.id!r}. Add it, so that its people can be erased.")
-    notes = _row_notes(profile, site)
+    notes = on_rows(profile, site)
     labels = resolve(
         list(profile.label_counts), schema.model_copy(update={"labels": {}}), positions=not profile.label
     )
     strange = [label for label in labels if label is not None and label not in schema.classes]
     if strange:
         notes.append(
-            f"{site} has labels that are not among the classes: {_listed(strange)}. Map each to a class under "
-            "[data.labels], or add it with `unfed redefine --add`."
+            f"{site} has labels that are not among the classes: {listed(strange)}. "
+            "Map each to a class under [data.labels], or add it with `unfed redefine --add`."
         )
     if schema.kind == "images":
         if profile.channels > schema.channels:
@@ -87,12 +88,12 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
         use = "date" if name in schema.dates else "number" if name in schema.numbers else "category"
         if fault := mismatch(column, use, site):
             raise InputError(fault)
-        notes += typo_note(column, use, site)
+        notes += on_typos(column, use, site)
         known = set(map(label_key, schema.categories.get(name, ())))
         if use == "category" and (
             new := [value for value in column.categories if label_key(value) not in known]
         ):
-            notes.append(f"{site} has new categories of {name!r}, which count as missing: {_listed(new)}.")
+            notes.append(f"{site} has new categories of {name!r}, which count as missing: {listed(new)}.")
     return notes
 
 
@@ -111,7 +112,7 @@ def _columns(
         name = _commonest(column.name for column in by_site.values())
         verdict = judge(by_site)
         if key in partial and verdict.use not in ("id", "none"):
-            left_out[name] = f"it is missing at {_listed(site for site in profiles if site not in by_site)}"
+            left_out[name] = f"it is missing at {listed(site for site in profiles if site not in by_site)}"
             others = [
                 c.name
                 for other in partial.values()
@@ -136,10 +137,10 @@ def _columns(
         for site, column in by_site.items():
             if fault := mismatch(column, verdict.use, site):
                 raise InputError(fault)
-            notes += typo_note(column, verdict.use, site)
+            notes += on_typos(column, verdict.use, site)
         if verdict.use == "category":
             categories[name] = verdict.categories
-            notes += _category_notes(name, by_site)
+            notes += on_categories(name, by_site)
             continue
         numbers.append(name)
         if verdict.use == "date":
@@ -147,24 +148,13 @@ def _columns(
         if rows - sum(column.filled for column in by_site.values()) >= GAP_SHARE * rows:
             gaps.append(name)
     if not numbers and not categories:
-        reasons = _listed(f"{name} ({reason})" for name, reason in left_out.items())
+        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
         raise InputError(
             f"No column can be an input. Left out: {reasons or 'none'}. Check the header and --label."
         )
-    return {"numbers": numbers, "gaps": gaps, "dates": dates, "categories": categories}
-
-
-def _category_notes(name: str, by_site: Mapping[str, ColumnProfile]) -> list[str]:
-    keys = {
-        site: set(map(label_key, column.categories)) for site, column in by_site.items() if column.categories
-    }
-    sites_with = Counter(key for own in keys.values() for key in own)
-    apart = [site for site, own in keys.items() if all(sites_with[key] == 1 for key in own)]
-    if len(keys) < 2 or not apart:
-        return []
-    return [
-        f"No other site shares a category of {name!r} with {_listed(apart)}. Are they spelled the same way?"
-    ]
+    unnamed = len(found) + bool(id) if all(map(is_positional, found)) else 0
+    inputs = {"numbers": numbers, "gaps": gaps, "dates": dates, "categories": categories}
+    return inputs | {"unnamed_columns": unnamed}
 
 
 def _image_shape(profiles: Mapping[str, Profile], notes: list[str]) -> dict[str, Any]:
@@ -184,38 +174,10 @@ def _image_shape(profiles: Mapping[str, Profile], notes: list[str]) -> dict[str,
     }
 
 
-def _label_notes(profiles: Mapping[str, Profile], classes: tuple[str, ...]) -> list[str]:
-    sites_with: dict[tuple[str, ...], list[str]] = {}
-    for site, profile in profiles.items():
-        keys = set(map(label_key, profile.label_counts))
-        sites_with.setdefault(tuple(name for name in classes if label_key(name) in keys), []).append(site)
-    if len(sites_with) == 1:
-        return []
-    sets = [f"{_listed(names)} at {_listed(sites)}" for names, sites in sites_with.items()]
-    smallest = min(sites_with, key=len)
-    extra = next(name for name in classes if name not in smallest)
-    return [
-        f"The sites' labels differ: {'; '.join(sets[:4])}{'; …' if len(sets) > 4 else ''}. If a site just lacks "
-        "some classes, that is fine. If different labels mean the same, map them, as in "
-        f"--set data.labels.{extra}={smallest[-1]} or under [data.labels]."
-    ]
-
-
-def _row_notes(profile: Profile, site: str) -> list[str]:
-    notes = []
-    if unlabelled := profile.rows - sum(profile.label_counts.values()):
-        notes.append(f"At {site}, {unlabelled:,} of {profile.rows:,} rows have no label.")
-    if profile.rows_without_id:
-        notes.append(
-            f"At {site}, {profile.rows_without_id:,} rows have no id, so an id list cannot erase them."
-        )
-    return notes
-
-
 def _shared_name(by_site: Mapping[str, str | None], what: str) -> str | None:
     names = {site: name for site, name in by_site.items() if name is not None}
     if len(set(map(column_key, names.values()))) > 1:
-        found = _listed(f"{name!r} at {site}" for site, name in names.items())
+        found = listed(f"{name!r} at {site}" for site, name in names.items())
         raise InputError(
             f"The sites' {what} columns differ: {found}. Give them one name, and pass it as --{what}."
         )
@@ -229,8 +191,3 @@ def _commonest(names: Iterable[str]) -> str:
 
 def _kind(kind: str) -> str:
     return "a table" if kind == "table" else "images"
-
-
-def _listed(items: Iterable[str]) -> str:
-    names = list(items)
-    return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")

@@ -56,4 +56,4 @@ def code_labels(
 def lookup(cells: pl.Series, spellings: pl.Series, codes: list[int]) -> NDArray[np.int32]:
     """The code of each cell's spelling, and -1 for an empty cell."""
     places = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1)
-    return np.array([*codes, -1], np.int32)[places.to_numpy()]
+    return np.array([*codes, -1], np.int32).take(places.to_numpy())

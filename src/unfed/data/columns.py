@@ -41,9 +41,9 @@ def judge(by_site: Mapping[str, ColumnProfile]) -> Verdict:
     counts = merge_spellings(column.categories for column in columns)
     if not counts:
         return Verdict("none", reason=f"none of its values is shared by {COMMON} rows of a site")
-    if len(columns) > 1 and all(list(column.categories.values()) == [column.filled] for column in columns):
-        if len(counts) == len(by_site):
-            return Verdict("none", reason="it only tells the sites apart")
+    constant = all(list(column.categories.values()) == [column.filled] for column in columns)
+    if constant and len(counts) == len(by_site) > 1:
+        return Verdict("none", reason="it only tells the sites apart")
     commonest = sorted(counts, key=lambda name: -counts[name])[: limits.CATEGORIES]
     return Verdict("category", natural_order(commonest))
 
@@ -63,13 +63,3 @@ def mismatch(column: ColumnProfile, use: str, site: str) -> str | None:
         f"Column {column.name!r} holds {words[held]} at {site}, but {words[use]} elsewhere. "
         "Write it the same way at every site, or delete it."
     )
-
-
-def typo_note(column: ColumnProfile, use: str, site: str) -> list[str]:
-    if use not in ("number", "date") or not column.words:
-        return []
-    where = f", first in row {column.first_word_row}" if column.first_word_row else ""
-    return [
-        f"At {site}, {column.words:,} cell(s) of {column.name!r} are not a {use}{where}. Correct or empty them, "
-        "or list them under data.missing; until then the file cannot be read."
-    ]

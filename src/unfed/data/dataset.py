@@ -27,7 +27,7 @@ class Dataset:
 
 
 def open_dataset(source: Source, schema: Schema, role: Role, *, need_labels: bool = True) -> Dataset:
-    """`schema` may be a draft that has no inputs yet, and names only the label and the id, or not even those."""
+    """`schema` may be a draft with no inputs yet, which names at most the label and the id."""
     if isinstance(source, str):
         source = Path(source)
     if isinstance(source, tuple) and len(source) != 2:

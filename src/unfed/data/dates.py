@@ -11,7 +11,10 @@ from unfed.data.table import Table
 from unfed.errors import InputError
 from unfed.schema import Schema
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th)?"
@@ -36,7 +39,7 @@ def looks_like_dates(column: pl.Series, schema: Schema) -> bool:
 
 
 def parse_dates(table: Table, column: pl.Series, schema: Schema) -> pl.Series:
-    """Float64 days: null where a cell is missing, and NaN where it is not a date. Zoned times count in UTC."""
+    """Float64 days in UTC: null where a cell is missing, and NaN where it is not a date."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("ms").cast(pl.Float64) / 1000 / 86400
     text = present(column, NO_NUMBER, schema)
@@ -79,8 +82,8 @@ def _day_first(table: Table, days: pl.Series, schema: Schema) -> bool:
     open_cells = ((first != second) & ~days.str.contains(r"\.")).arg_true()  # with dots, the day comes first
     if len(open_cells) and not schema.date_order:
         raise InputError(
-            f"{table.place(days, open_cells[0])}: a date like 01/02/2024 could start with the day or the month, "
-            "and no other date in the column shows which. Say so with --set data.date_order=dmy or mdy."
+            f"{table.place(days, open_cells[0])}: a date like 01/02/2024 could start with the day or the "
+            "month, and no other date in the column shows which. Set data.date_order to dmy or mdy."
         )
     return schema.date_order != "mdy"
 

@@ -32,7 +32,7 @@ def describe(
     missing: Sequence[str] = (),
     role: Literal["site", "test"] = "site",
 ) -> Profile:
-    """The arguments are the `[data]` keys of the same names. Without `label`, a column named like one is taken."""
+    """The settings are the `[data]` keys of those names. Without `label`, a column named so is taken."""
     settings = {"labels": dict(labels), "decimal": decimal, "date_order": date_order, "missing": missing}
     try:
         draft = Schema.model_validate({"kind": "table", "classes": (), "label": label, "id": id} | settings)

@@ -7,18 +7,18 @@ from numpy.typing import NDArray
 from unfed.data import limits
 from unfed.data.cells import as_text, lookup
 from unfed.data.dates import parse_dates
-from unfed.data.labels import label_key
-from unfed.data.names import positional_name
+from unfed.data.labels import NO_VALUE, label_key
 from unfed.data.numbers import parse_numbers
 from unfed.data.table import Table
 from unfed.errors import InputError
 from unfed.schema import Schema
 
-_LARGEST = float(np.finfo(np.float32).max)
+_UNKNOWN = -2
+_SYNONYMS = (("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0"))
 
 
-def encode(table: Table, schema: Schema) -> NDArray[np.float32]:
-    """Numbers, then gap flags, then one-hot categories."""
+def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str, ...]]:
+    """Numbers, then gap flags, then one-hot categories; and notes on categories that the schema lacks."""
     _check_schema(schema)
     _check_unnamed_width(table, schema)
     (width,) = schema.input_shape
@@ -29,18 +29,24 @@ def encode(table: Table, schema: Schema) -> NDArray[np.float32]:
     block = pl.DataFrame({str(at): column for at, column in enumerate(dense)}).to_numpy(
         order="c", writable=True
     )
+    block += 0  # turns -0.0 into 0.0, so that equal values have equal bits
     if not schema.categories:
-        return block
+        return block, ()
     features = np.zeros((len(table), width), np.float32)
     start = len(dense)
     if dense:
         features[:, :start] = block
+    notes = []
     for name, categories in schema.categories.items():
-        codes = _category_codes(table.column(name), categories)
+        codes = _category_codes(table.column(name), categories, schema)
         rows = np.flatnonzero(codes >= 0)
-        features[rows, start + codes[rows]] = 1
+        features.reshape(-1)[rows * width + (start + codes[rows])] = 1
         start += len(categories)
-    return features
+        if unknown := np.count_nonzero(codes == _UNKNOWN):
+            notes.append(
+                f"{table.file}: in {unknown:,} row(s), {name!r} is no known category and counts as missing."
+            )
+    return features, tuple(notes)
 
 
 def _check_schema(schema: Schema) -> None:
@@ -61,16 +67,11 @@ def _check_schema(schema: Schema) -> None:
 
 def _check_unnamed_width(table: Table, schema: Schema) -> None:
     """An array with a column too many would otherwise be read with its columns shifted."""
-    inputs = [*schema.numbers, *schema.categories]
-    extra = positional_name(len(inputs) + 1)
-    if (
-        not table.has_header
-        and set(inputs) == set(map(positional_name, range(len(inputs))))
-        and table.has(extra)
-    ):
+    width = len(table.names) - bool(schema.label and table.has(schema.label))
+    if schema.unnamed_columns and not table.has_header and width != schema.unnamed_columns:
         raise InputError(
-            f"{table.file} has {len(table.names)} unnamed columns, but the model takes {len(inputs)}. "
-            "Give it the same columns as the training data."
+            f"{table.file} has {width} unnamed columns beside any label, but the training data had "
+            f"{schema.unnamed_columns}. Give it the same columns."
         )
 
 
@@ -80,28 +81,30 @@ def _numbers(table: Table, schema: Schema) -> dict[str, pl.Series]:
         zip(plain, parse_numbers(table, [table.column(name) for name in plain], schema), strict=True)
     )
     values |= {name: parse_dates(table, table.column(name), schema) for name in schema.dates}
-    return {name: _checked(table, values[name], name in schema.dates) for name in schema.numbers}
+    frame = pl.DataFrame({str(at): values[name] for at, name in enumerate(schema.numbers)}).cast(pl.Float32)
+    for name, column in zip(schema.numbers, frame, strict=True):
+        if not column.is_finite().all():
+            raise _unreadable(table, column.alias(values[name].name), name in schema.dates)
+    return dict(zip(schema.numbers, frame.fill_null(float("nan")), strict=True))
 
 
-def _checked(table: Table, values: pl.Series, is_date: bool) -> pl.Series:
-    with np.errstate(over="ignore"):
-        # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
-        single = values.fill_null(0).to_numpy().astype(np.float32) + np.float32(0)
-    if not np.isfinite(single).all():
-        bad = np.flatnonzero(~np.isfinite(single))
-        others = f" Nor are {len(bad) - 1:,} more in that column." if len(bad) > 1 else ""
-        kind = "a date" if is_date else f"a number within ±{_LARGEST:.0e}"
-        raise InputError(
-            f"{table.place(values, int(bad[0]))}: the cell is not {kind}.{others} Correct or empty it, or list "
-            "it under data.missing if it stands for a missing value."
-        )
-    if values.has_nulls():
-        single[values.is_null().to_numpy()] = np.nan
-    return pl.Series(single)
+def _unreadable(table: Table, values: pl.Series, is_date: bool) -> InputError:
+    bad = (~values.is_finite()).arg_true()
+    others = f" Nor are {len(bad) - 1:,} more in that column." if len(bad) > 1 else ""
+    kind = "a date" if is_date else "a number" if np.isnan(values[bad[0]]) else "a number below 3e38"
+    return InputError(
+        f"{table.place(values, bad[0])}: the cell is not {kind}.{others} "
+        "Correct or empty it, or list it under data.missing if it stands for a missing value."
+    )
 
 
-def _category_codes(column: pl.Series, categories: tuple[str, ...]) -> NDArray[np.int32]:
+def _category_codes(column: pl.Series, categories: tuple[str, ...], schema: Schema) -> NDArray[np.int32]:
     cells = column if column.dtype == pl.String else as_text(column)
     spellings = cells.drop_nulls().unique()
-    code_of = {label_key(category): code for code, category in enumerate(categories)}
-    return lookup(cells, spellings, [code_of.get(label_key(spelling), -1) for spelling in spellings])
+    own = {label_key(category): code for code, category in enumerate(categories)}
+    code_of = dict.fromkeys([*NO_VALUE, *map(label_key, schema.missing)], -1)
+    # Programs save a yes-or-no column as TRUE, yes or 1, as they please.
+    if all(key in _SYNONYMS[0] or key in _SYNONYMS[1] for key in own) and not own.keys() <= {"f", "t"}:
+        code_of |= {word: own[key] for words in _SYNONYMS for key in words if key in own for word in words}
+    code_of |= own
+    return lookup(cells, spellings, [code_of.get(label_key(spelling), _UNKNOWN) for spelling in spellings])

@@ -11,6 +11,7 @@ HEAD_ROWS = 120
 """How many of the first rows are looked at."""
 
 _VALUE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s/:T-]*([eE][+-]?\d+)?[%)$€£¥Z\s]*")
+_RULE = "-=_` \t"  # a row of nothing else is a line that someone drew
 _PLACEHOLDER = re.compile(r"(x|v|var|col|column|field)\d+")
 
 
@@ -25,7 +26,7 @@ class Header:
 
 def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Header:
     """Look past titles, empty rows and a second header row. `expected` are names that should be there."""
-    rows = {at: [cell.strip() for cell in row] for at, row in enumerate(head) if any(map(str.strip, row))}
+    rows = {at: [cell.strip() for cell in row] for at, row in enumerate(head) if "".join(row).strip(_RULE)}
     if not rows:
         return Header((), len(head), present=True)
     keys = {key for key in map(column_key, expected) if key and not _VALUE.fullmatch(key)}
@@ -37,13 +38,16 @@ def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
 
     stack = [first]
     while len(below) > 1 and len(stack) < 4:
-        upper, lower = rows[stack[-1]], rows[below[0]]
+        lower = rows[below[0]]
         values = _value_columns([rows[at] for at in below[1:]])
         words = sum(_is_word(lower, column) for column in values)
         numbers = sum(_is_value(lower, column) for column in values)
         better = matches.get(below[0], 0) > max(matches.get(stack[-1], 0), 1)
         # One word among numbers may be a mistyped cell, and that row must not be dropped.
-        if not (better or (numbers == 0 and (words > 1 or (words == 1 and len(upper) < len(lower))))):
+        wordy = numbers == 0 and (words > 1 or (words == 1 and filled[stack[-1]] < filled[below[0]]))
+        if not better and (
+            not wordy or _recurring(lower, [rows[at] for at in below[1:] if rows[at] != lower])
+        ):
             break
         stack.append(below.pop(0))
 
@@ -51,9 +55,21 @@ def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
     if len(stack) == 1 and not matches.get(chosen) and _is_data(rows[chosen], [rows[at] for at in below]):
         width = max(len(row) for row in rows.values())
         used = [any(column < len(row) and row[column] for row in rows.values()) for column in range(width)]
-        start, stop = used.index(True), width
-        return Header(("",) * start + tuple(map(positional_name, range(stop - start))), first, present=False)
-    return Header(tuple(" ".join(cell.split()) for cell in rows[chosen]), stack[-1] + 1, present=True)
+        blank = used.index(True)
+        names = ("",) * blank + tuple(map(positional_name, range(width - blank)))
+        sparse = [at for at in rows if at < first and any(map(_VALUE.fullmatch, rows[at]))]
+        return Header(names, min([first, *sparse]), present=False)
+    first_row = min(below, default=stack[-1] + 1)
+    return Header(tuple(" ".join(cell.split()) for cell in rows[chosen]), first_row, present=True)
+
+
+def _recurring(row: Sequence[str], body: Sequence[Sequence[str]]) -> int:
+    """How many of a row's cells come back in their columns. Values do, and names do not."""
+    return sum(
+        any(column < len(other) and other[column] == cell for other in body)
+        for column, cell in enumerate(row)
+        if _is_word(row, column)
+    )
 
 
 def _is_value(row: Sequence[str], column: int) -> bool:
@@ -90,7 +106,4 @@ def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     values = _value_columns(body or [row])
     if values:
         return sum(_is_value(row, column) for column in values) > sum(_is_word(row, c) for c in values)
-    # With nothing but text, a name does not come back in its own column, and a value does.
-    again = sum(any(other[at : at + 1] == [cell] for other in body) for at, cell in enumerate(row) if cell)
-    repeated_header = any(other == row for other in body) and len(set(cells)) == len(cells)
-    return 2 * again >= len(cells) and not repeated_header
+    return 2 * _recurring(row, [other for other in body if other != row]) >= len(cells)

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from unfed.data.cells import as_text
-from unfed.data.delimited import read_text
+from unfed.data.delimited import read_utf8
 from unfed.data.names import column_key
 from unfed.data.sources import file_errors, file_format, open_table
 from unfed.data.workbook import sheets
@@ -17,7 +17,7 @@ _ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"
 
 
 def read_ids(path: Path, column: str | None = None) -> list[str]:
-    """The ids in a file, once each and in order. `column` is the id column's name, which may head the list."""
+    """The ids in a file, once each and in order. `column` names the id column, which may head the list."""
     with file_errors():
         rows = _rows(path, column)
     filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
@@ -42,8 +42,8 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
     rounded = ids.str.contains(_ROUNDED).arg_true()
     if len(rounded):
         raise InputError(
-            f"{path.name}, line {filled[rounded[0]][0]}: a spreadsheet has rounded this id to a form like 1.2E+15. "
-            "Format the column as text, and enter the ids again."
+            f"{path.name}, line {filled[rounded[0]][0]}: a spreadsheet has rounded this id "
+            "to a form like 1.2E+15. Format the column as text, and enter the ids again."
         )
     if not ids.count():
         raise InputError(f"{path.name} holds no ids. Give one id a line.")
@@ -64,7 +64,7 @@ def _rows(path: Path, column: str | None) -> list[list[str]]:
                 [(cell or "").strip() for cell in row] for sheet in found.values() for row in sheet.rows()
             ]
         case _:
-            text = read_text(path)
+            text = read_utf8(path).decode()
             lines = io.StringIO(text, newline=None)
             reader = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
             rows = []

@@ -1,6 +1,7 @@
 """Images held in files: folders by class, or a table that lists them."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def from_folder(path: Path, *, labelled: bool) -> ImageFiles:
         if not labelled:
             return str(root / paths[position])
         # A site's errors reach the coordinator, and file names often carry a patient's name or number.
-        number = position - folders.index(folders[position]) + 1
+        number = position - bisect_left(paths, f"{folders[position]}/") + 1
         return f"{name}/{folders[position]}: image {number} in order of name"
 
     return ImageFiles(name, root, tuple(paths), place, pl.Series("folder", folders, pl.String))
@@ -90,7 +91,7 @@ def _is_stray(name: str) -> bool:
 def path_column(table: Table) -> pl.Series | None:
     """The first column that holds paths of images."""
     for name, column in zip(table.names, table.columns, strict=True):
-        sample = as_text(column.head(50)).drop_nulls() if column.dtype == pl.String else []
+        sample = as_text(column.head(50)).drop_nulls().to_list() if column.dtype == pl.String else []
         if 2 * sum(cell.lower().endswith(SUFFIXES) for cell in sample) > len(sample):
             return column.alias(name)
     return None

@@ -30,6 +30,10 @@ def positional_name(position: int) -> str:
     return f"column_{position + 1}"
 
 
+def is_positional(name: str) -> bool:
+    return bool(re.fullmatch(r"column\d+", column_key(name)))
+
+
 def named_like_id(name: str) -> bool:
     return bool(_ID.fullmatch(_words(name)))
 

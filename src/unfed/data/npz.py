@@ -85,8 +85,8 @@ def channels_last(arrays: ImageArrays) -> NDArray[Any]:
         images = images.transpose(0, 2, 3, 1)
     if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or images.dtype.kind not in "iufb":
         raise InputError(
-            f"{arrays.file} holds {arrays.images.dtype} of shape {arrays.images.shape}. unfed reads flat images, "
-            "as numbers of shape (N, height, width) or (N, height, width, 3), and no volumes."
+            f"{arrays.file} holds {arrays.images.dtype} of shape {arrays.images.shape}. "
+            "unfed reads images of shape (N, height, width) or (N, height, width, 3), and no volumes."
         )
     if not images.size:
         raise InputError(f"{arrays.file} holds no images.")

@@ -15,6 +15,8 @@ _WRITTEN_WITH = {
     mark: rf"^[+-]?(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}$"
     for mark, grouped in _GROUPED.items()
 }
+_ONLY_WITH_POINT = r"[0-9]\.([0-9]{1,2}|[0-9]{4,})$|^[+-]?0?\.[0-9]"
+_FULL_WIDTH = dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
 
 
 def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) -> list[pl.Series]:
@@ -24,23 +26,36 @@ def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) ->
     """
     parsed: dict[int, pl.Series] = {}
     texts: dict[int, pl.Series] = {}
+    file_marks = set()
     for at, column in enumerate(columns):
-        if column.dtype.is_numeric():
-            parsed[at] = _without_codes(column.cast(pl.Float64).fill_nan(None), schema)
-            continue
-        plain = column.cast(pl.Float64, strict=False) if column.dtype == pl.String else None
-        if plain is not None and plain.null_count() == column.null_count() and not _has(column, r"\."):
-            parsed[at] = _without_codes(plain.fill_nan(None), schema)
+        plain = _plain(column, schema)
+        if plain is not None and (column.dtype != pl.String or not _has(column, r"\.")):
+            parsed[at] = _without_codes(plain, schema)
+        elif plain is not None and _has(column.head(1000), _ONLY_WITH_POINT):
+            parsed[at] = _without_codes(plain, schema)
+            file_marks.add(".")
         else:
             texts[at] = _bare(present(column, NO_NUMBER, schema))
     evidence = {at: _evidence(text) for at, text in texts.items()}
-    file_marks = {mark for mark, _ in evidence.values() if mark}
+    file_marks |= {mark for mark, _ in evidence.values() if mark}
     for at, text in texts.items():
         mark, open_cell = evidence[at]
         if mark is None and open_cell is not None:
             mark = _settle(table, text, open_cell, file_marks, schema)
         parsed[at] = _without_codes(_values(text, mark or "."), schema)
     return [parsed[at] for at in range(len(columns))]
+
+
+def _plain(column: pl.Series, schema: Schema) -> pl.Series | None:
+    """The quick way, for a column in which Polars can read every cell that is not missing."""
+    if not column.dtype.is_numeric() and column.dtype != pl.String:
+        return None
+    values = column.cast(pl.Float64, strict=False)
+    if values.null_count() > column.null_count():
+        unread = column.filter(values.is_null())
+        if any(present(cells, NO_NUMBER, schema).count() for cells in (unread.head(100), unread)):
+            return None
+    return values.fill_nan(None)
 
 
 def _has(text: pl.Series, pattern: str) -> bool:
@@ -58,7 +73,8 @@ def _bare(text: pl.Series) -> pl.Series:
     if not _has(text, r"[^0-9.,eE+-]|[0-9]-$"):
         return text
     return (
-        text.str.replace_all(r"\s*[$€£¥₹]\s*|^'", "")
+        text.str.replace_many(_FULL_WIDTH)
+        .str.replace_all(r"\s*[$€£¥₹]\s*|^'", "")
         .str.replace(r"^[−–]", "-")
         .str.replace(r"^\(([0-9.,'’\s]+)\)$|^([0-9.,'’\s]+)-$", "-${1}${2}")
         .str.replace_all(r"[\s'’]([0-9]{3})\b", "${1}")
@@ -79,16 +95,16 @@ def _evidence(text: pl.Series) -> tuple[str | None, int | None]:
 
 
 def _settle(table: Table, text: pl.Series, position: int, file_marks: set[str], schema: Schema) -> str:
-    if len(file_marks) == 1:
-        return next(iter(file_marks))
+    # A CSV with commas, a workbook and a frame write their own numbers with a point.
+    own_point = table.separator == "," and not _has(text, r"^[+-]?[0-9]+,[0-9]{3}%?$")
+    marks = file_marks | {"."} if own_point else file_marks
+    if len(marks) == 1:
+        return next(iter(marks))
     if schema.decimal:
         return schema.decimal
-    if table.separator == "," and not _has(text, r"^[+-]?[0-9]+,[0-9]{3}%?$"):
-        return "."
     raise InputError(
         f"{table.place(text, position)}: the mark in a number like 1,234 or 1.234 could set off decimals or "
-        "thousands, and no other number in the file shows which. Name the decimal mark with "
-        "--set data.decimal=. or --set data.decimal=,"
+        'thousands, and no other number shows which. Set data.decimal to the decimal mark, "." or ",".'
     )
 
 
@@ -102,5 +118,9 @@ def _values(text: pl.Series, mark: str) -> pl.Series:
         # Moving the exponent gives the very float that 0.123 gives, which dividing 12.3 by 100 does not.
         plain = pl.when(cell.str.ends_with("%")).then(plain + "e-2").otherwise(plain)
     value = pl.when(digits.str.contains(_WRITTEN_WITH[mark])).then(plain.cast(pl.Float64, strict=False))
+    if _has(text, "%$"):
+        # Among percentages a bare 12 could be 12% or 1200%, so the rarer form counts as mistyped.
+        percent = cell.str.ends_with("%")
+        value = pl.when((percent == (percent.mean() >= 0.5)) | (value == 0)).then(value)
     result = pl.when(cell.is_not_null()).then(value.fill_null(float("nan")))
     return text.to_frame("text").select(result).to_series().alias(text.name)

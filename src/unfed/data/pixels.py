@@ -24,7 +24,8 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, modul
 def opened(path: Path, place: str) -> Iterator[Image.Image]:
     """`place` is how errors refer to the file, whose name may be a patient's."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is rotated.
+        with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as image:
             limits.at_most(image.width * image.height, limits.IMAGE_PIXELS, place, "pixels", "Scale it down.")
             if image.format == "TIFF" and getattr(image, "is_animated", False):
                 raise InputError(f"{place} is a stack of several images. Save each as a file of its own.")
@@ -63,7 +64,7 @@ def decode(image: Image.Image, shape: tuple[int, int, int], place: str) -> NDArr
         image = Image.fromarray(to_bytes(np.asarray(image), place))
     elif deep_colour and np.asarray(image)[..., :3].max() < 16:
         raise InputError(
-            f"{place} is 16-bit colour with values below 4096, which would load as black. Save it with 8 bits."
+            f"{place} is 16-bit colour with values below 4096, which loads as black. Save it with 8 bits."
         )
     return fit(image, shape)
 
@@ -79,7 +80,7 @@ def fit(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
 
 
 def to_bytes(values: NDArray[Any], place: str) -> NDArray[np.uint8]:
-    """Scale to 0–255 from the narrowest usual range that holds the values, as 12-bit scans come in 16-bit files."""
+    """Scale from the narrowest usual range that holds the values, as 12-bit scans come in 16-bit files."""
     if values.dtype == np.uint8:
         return values
     low, high = float(values.min()), float(values.max())

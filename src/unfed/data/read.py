@@ -24,15 +24,16 @@ def read(source: Source, schema: Schema, role: Role) -> Records:
         if isinstance(examples, Table) != (schema.kind == "table"):
             holds, takes = ("images", "a table") if schema.kind == "table" else ("a table", "images")
             raise InputError(f"{examples.file} holds {holds}, but this project's model takes {takes}.")
-        features = encode(examples, schema) if isinstance(examples, Table) else _pixels(examples, schema)
+        features, notes = (
+            encode(examples, schema) if isinstance(examples, Table) else (_pixels(examples, schema), ())
+        )
     labels = np.full(len(features), -1, np.int32)
     names: tuple[str, ...] = ()
     if dataset.labels is not None and role != "predict":
         positions = isinstance(examples, ImageArrays)
         labels, names = code_labels(dataset.labels, schema, examples.file, positions=positions)
-    return Records(
-        features, labels, names, dataset.ids, examples.paths if isinstance(examples, ImageFiles) else None
-    )
+    files = examples.paths if isinstance(examples, ImageFiles) else None
+    return Records(features, labels, names, dataset.ids, files, notes)
 
 
 def _pixels(images: ImageFiles | ImageArrays, schema: Schema) -> NDArray[np.uint8]:

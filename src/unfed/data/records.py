@@ -35,6 +35,8 @@ class Records:
     label_names: tuple[str, ...]
     ids: pl.Series | None = None
     files: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should hear about, such as categories that the model does not know."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -71,8 +71,8 @@ def flat_labels(labels: NDArray[Any], count: int, file: str) -> NDArray[Any]:
         )
     if labels.size != count:
         raise InputError(
-            f"{file} has labels of shape {labels.shape}, several for each example. unfed predicts one class an "
-            "example, so it cannot use multi-label or one-hot labels. Give labels of shape (N,) or (N, 1)."
+            f"{file} has labels of shape {labels.shape}, several for each example. unfed predicts one "
+            "class an example, so it cannot use multi-label or one-hot labels. Give shape (N,) or (N, 1)."
         )
     return labels.reshape(count)
 
@@ -113,9 +113,9 @@ def _from_pandas(frame: PandasFrame, expected: Collection[str]) -> Table:
         plain = plain.reset_index()
     columns = []
     for position, name in enumerate(plain.columns):
-        cells = plain.iloc[:, position]
+        cells: Any = plain.iloc[:, position]
         typed = isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O"
-        values = cells.to_numpy() if typed else np.where(cells.isna(), None, cells.astype(object))
+        values: Any = cells.to_numpy() if typed else np.where(cells.isna(), None, cells.astype(object))
         columns.append(from_array(str(name), values))
     return _from_columns("The frame", columns)
 

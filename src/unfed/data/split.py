@@ -55,7 +55,7 @@ def split(
     rates: Sequence[float] | None = None,
     seed: int = 0,
 ) -> SplitResult:
-    """Write one file or folder a site under `out`. Rows keep their order, and a person's rows stay together."""
+    """Write one file or folder a site under `out`. Rows keep their order, and a person's stay together."""
     sites = len(rates) if sites is None and rates is not None else sites
     _check_options(sites, by, column, rates, seed)
     file, out = Path(file), Path(out)

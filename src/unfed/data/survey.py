@@ -5,7 +5,7 @@ from typing import Literal
 import polars as pl
 
 from unfed.data import limits
-from unfed.data.cells import is_readable, present
+from unfed.data.cells import as_text, is_readable, present
 from unfed.data.dates import looks_like_dates, parse_dates
 from unfed.data.labels import NO_VALUE, label_key, merge_spellings
 from unfed.data.names import named_like_id, named_like_personal_text
@@ -21,6 +21,12 @@ _LONGEST_CATEGORY = 60
 def survey(
     table: Table, names: list[str], ids: pl.Series | None, schema: Schema
 ) -> tuple[ColumnProfile, ...]:
+    if ids is None:
+        ids = next(
+            (as_text(c) for n in names if named_like_id(n) and is_readable(c := table.column(n))), None
+        )
+    if ids is not None and ids.n_unique() == len(ids):
+        ids = None
     profiles: dict[str, ColumnProfile] = {}
     others = []
     for name in names:
@@ -58,9 +64,9 @@ def _profile(
     elif named_like_personal_text(column.name) and (not numeric or "phone" in column.name.lower()):
         looks_like = "text"
     elif not varied:
-        text = present(column, NO_VALUE, schema)
-        categories = _common_categories(text, ids)
-        if not numeric and _is_free_text(text, categories):
+        categories = _common_categories(column, ids, schema)
+        if not numeric and _is_free_text(column, sum(categories.values()), len(numbers) + len(words)):
+            text = present(column, NO_VALUE, schema)
             unique = text.drop_nulls().is_unique().all() and not text.str.contains(" ").any()
             looks_like, categories = "id" if unique and text.count() >= 10 else "text", {}
     return ColumnProfile(
@@ -85,17 +91,17 @@ def _is_running(numbers: pl.Series) -> bool:
     return span == count or repeats_by_chance > 12
 
 
-def _common_categories(text: pl.Series, ids: pl.Series | None) -> dict[str, int]:
-    if text.n_unique() > 50 * limits.CATEGORIES:
+def _common_categories(column: pl.Series, ids: pl.Series | None, schema: Schema) -> dict[str, int]:
+    cells = column if column.dtype == pl.String else as_text(column)
+    tally = cells.alias("cell").value_counts()
+    tally = tally.filter(present(tally["cell"], NO_VALUE, schema).is_not_null())
+    if len(tally) > 50 * limits.CATEGORIES:
         return {}
-    counts = merge_spellings([dict(text.drop_nulls().alias("text").value_counts().iter_rows())])
+    counts = merge_spellings([dict(tally.iter_rows())])
     people = {label_key(name): count for name, count in counts.items()}
-    if ids is not None:
+    if ids is not None and counts:
         # One person's many visits must not make their name or street look common.
-        spellings = text.drop_nulls().unique()
-        keys = text.replace_strict(
-            spellings, [label_key(s) for s in spellings], default=None, return_dtype=pl.String
-        )
+        keys = cells.replace_strict(tally["cell"], list(map(label_key, tally["cell"])), default=None)
         person = pl.col("id").drop_nulls().n_unique() + pl.col("id").null_count()
         people = dict(pl.DataFrame({"key": keys, "id": ids}).group_by("key").agg(person).iter_rows())
     common = [name for name in counts if people[label_key(name)] >= COMMON and len(name) <= _LONGEST_CATEGORY]
@@ -103,6 +109,6 @@ def _common_categories(text: pl.Series, ids: pl.Series | None) -> dict[str, int]
     return {name: count for name, count in counts.items() if name in kept}
 
 
-def _is_free_text(text: pl.Series, common: dict[str, int]) -> bool:
+def _is_free_text(column: pl.Series, in_common: int, filled: int) -> bool:
     """Mostly values that few rows share. A small site's two rare values prove nothing."""
-    return 2 * sum(common.values()) < text.count() and text.drop_nulls().n_unique() > 2 * COMMON
+    return 2 * in_common < filled and column.drop_nulls().n_unique() > 2 * COMMON

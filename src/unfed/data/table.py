@@ -1,5 +1,7 @@
 """A table's cells as its source holds them, before any of them is given a meaning."""
 
+import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +11,7 @@ from unfed.data.header import Header
 from unfed.data.names import column_key, positional_name
 from unfed.errors import InputError, unknown
 
-_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)\s*:?\s*$"
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Table:
             return self.columns[positions[0]].alias(self.names[positions[0]])
         if not self.has_header:
             raise InputError(
-                f"{self.file} has no column names, so {name!r} cannot be found. Give the columns their names; "
-                f"without, they are called {positional_name(0)} to {self.names[-1]}."
+                f"{self.file} has no column names, so {name!r} cannot be found. Add a header row; "
+                f"without one, the columns are called {positional_name(0)} to {self.names[-1]}."
             )
         raise InputError(f"{self.file}: {unknown('column', name, self.names)}")
 
@@ -59,7 +61,7 @@ class Table:
 
 
 def from_sheet(file: str, header: Header, body: pl.DataFrame, separator: str = ",") -> Table:
-    """The table in the rows under a header, without the empty rows and columns that people leave around it."""
+    """The rows under a header, without the empty rows and columns that people leave around them."""
     names = header.names + ("",) * (body.width - len(header.names))
     rows = pl.int_range(header.first_row + 1, header.first_row + 1 + body.height, eager=True)
     filler = _empty_rows(body) | _repeated_headers(body, names)
@@ -111,13 +113,27 @@ def _end_of_rows(body: pl.DataFrame, rows: pl.Series) -> int:
     end = body.height
     for at in range(body.height - 1, max(0, body.height - 12), -1):
         cells = [str(cell).strip() for cell in body.row(at) if cell is not None and str(cell).strip()]
-        lead = next(column for column in body if str(column[at] or "").strip() or column[at] == 0)
-        total = lead.dtype == pl.String and lead[at : at + 1].str.contains(_TOTAL).all()
-        if total and lead.eq_missing(lead[at]).sum() == 1:
+        if _is_total(body, at, cells):
             return at
-        if body.width < 2 or len(cells) > 1 or not any(map(str.isalpha, cells[0])):
+        if body.width < 2 or len(cells) > 1 or not re.search(r"[^\W\d]|[-=`]{3}", cells[0]):
             break
         set_apart = rows[at] - rows[at - 1] > 1
-        if set_apart or cells[0].startswith("#") or (body.width > 2 and len(cells[0].split()) > 3):
+        sentence = body.width > 2 and len(cells[0].split()) > 3
+        if set_apart or sentence or cells[0].startswith(("#", "```", "---", "===")):
             end = at
     return end
+
+
+def _is_total(body: pl.DataFrame, at: int, cells: list[str]) -> bool:
+    """It takes more than the word, since "total" is also a kind of knee replacement."""
+    if at < 2 or not _TOTAL.fullmatch(cells[0]):
+        return False
+    if len(cells) < body.width and sum((c == cells[0]).sum() for c in body if c.dtype == pl.String) == 1:
+        return True
+    columns = (column.cast(pl.Float64, strict=False) for column in body)
+    return any(
+        column[at]
+        and column.head(at).n_unique() > 2
+        and math.isclose(column.head(at).sum(), column[at], rel_tol=1e-3)
+        for column in columns
+    )

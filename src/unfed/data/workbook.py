@@ -48,7 +48,7 @@ def sheets(path: Path) -> Iterator[tuple[str, pl.DataFrame]]:
                 yield name, pl.DataFrame(list(map(_with_all_digits, sheet.to_polars(), numbers)))
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{path.name} cannot be read as a workbook. If it is damaged or has a password, save it again as CSV."
+            f"{path.name} cannot be read as a workbook. If it is damaged or locked, save it as CSV."
         ) from error
 
 

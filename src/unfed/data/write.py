@@ -24,7 +24,7 @@ def predictions_frame(
     probabilities: NDArray[Any],
     predicted_indices: NDArray[Any],
 ) -> pl.DataFrame:
-    """One row for each of `records`: its id and file where it has them, the class, and each class's probability."""
+    """One row a record: its id and file where it has them, the class, and each class's probability."""
     results = [pl.Series("prediction", classes, pl.String).gather(np.asarray(predicted_indices))]
     results += [pl.Series(f"p_{name}", np.asarray(probabilities)[:, at]) for at, name in enumerate(classes)]
     if records.files is not None:

@@ -1,0 +1,59 @@
+"""What a user should know about the sites' data, though it does not stop the work."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from unfed.data.labels import label_key
+from unfed.data.profile import ColumnProfile, Profile
+
+
+def listed(items: Iterable[str]) -> str:
+    names = list(items)
+    return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
+
+
+def on_rows(profile: Profile, site: str) -> list[str]:
+    notes = []
+    if unlabelled := profile.rows - sum(profile.label_counts.values()):
+        notes.append(f"At {site}, {unlabelled:,} of {profile.rows:,} rows have no label.")
+    if profile.rows_without_id:
+        notes.append(f"At {site}, {profile.rows_without_id:,} rows have no id, so no id list can erase them.")
+    return notes
+
+
+def on_labels(profiles: Mapping[str, Profile], classes: tuple[str, ...]) -> list[str]:
+    sites_with: dict[tuple[str, ...], list[str]] = {}
+    for site, profile in profiles.items():
+        keys = set(map(label_key, profile.label_counts))
+        sites_with.setdefault(tuple(name for name in classes if label_key(name) in keys), []).append(site)
+    if len(sites_with) == 1:
+        return []
+    sets = [f"{listed(names)} at {listed(sites)}" for names, sites in sites_with.items()]
+    smallest = min(sites_with, key=len)
+    extra = next(name for name in classes if name not in smallest)
+    example = shlex.quote(f"data.labels.{extra}={smallest[-1]}")
+    return [
+        f"The sites' labels differ: {'; '.join(sets[:4])}{'; …' if len(sets) > 4 else ''}. "
+        "If a site just lacks some classes, that is fine. If different labels mean the same, "
+        f"map them, as in --set {example} or under [data.labels]."
+    ]
+
+
+def on_typos(column: ColumnProfile, use: str, site: str) -> list[str]:
+    if use not in ("number", "date") or not column.words:
+        return []
+    where = f", first in row {column.first_word_row}" if column.first_word_row else ""
+    return [
+        f"At {site}, {column.words:,} cell(s) of {column.name!r} are not a {use}{where}. "
+        "Correct or empty them, or list them under data.missing. Until then the file cannot be read."
+    ]
+
+
+def on_categories(name: str, by_site: Mapping[str, ColumnProfile]) -> list[str]:
+    keys = {site: set(map(label_key, c.categories)) for site, c in by_site.items() if c.categories}
+    sites_with = Counter(key for own in keys.values() for key in own)
+    apart = [site for site, own in keys.items() if all(sites_with[key] == 1 for key in own)]
+    if len(keys) < 2 or not apart:
+        return []
+    return [f"No other site shares a category of {name!r} with {listed(apart)}. Are they spelled alike?"]
