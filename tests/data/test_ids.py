@@ -48,3 +48,8 @@ def test_a_fault_is_named_without_an_id(tmp_path, content, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read_ids(tmp_path / "ids.txt")
+
+
+def test_an_accent_matches_however_it_is_stored(tmp_path):
+    (tmp_path / "ids.txt").write_bytes("sep=;\nzoe\u0301\nzo\u00e9\n".encode())
+    assert read_ids(tmp_path / "ids.txt") == ["zo\u00e9"]

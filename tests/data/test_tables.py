@@ -323,3 +323,19 @@ def test_ucis_two_header_rows(shared_data):
     )
     assert clean.features.shape == (30000, 23) and clean.labels.sum() == 6636
     assert clean.features.tobytes() == other.features.tobytes() and clean.ids.equals(other.ids)
+
+
+def test_a_frame_paired_with_labels_keeps_its_names():
+    frame = typed_frame()
+    assert_clean((frame.drop("outcome"), frame["outcome"].to_numpy()))
+
+
+def test_a_header_with_few_names_is_not_a_title(tmp_path):
+    profile = describe(save(tmp_path, "x,,,label\n1,2,3,0\n4,5,6,1\n"), None, None, {})
+    assert (profile.rows, [column.name for column in profile.columns]) == (2, ["x", "unnamed_2", "unnamed_3"])
+
+
+def test_dots_in_a_date_say_nothing_about_the_decimal_mark(tmp_path):
+    schema = Schema(kind="table", classes=("a", "b"), numbers=("x",))
+    with pytest.raises(InputError, match=r"data\.decimal"):
+        read(save(tmp_path, "day;x\n31.01.2024;1.234\n01.02.2024;980\n"), schema, "predict")

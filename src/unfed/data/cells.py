@@ -27,6 +27,8 @@ def as_text(column: pl.Series) -> pl.Series:
         # A column of whole numbers becomes floats as soon as one of them is missing.
         column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = column.cast(pl.String).str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC")  # macOS stores an accent apart from its letter
     return text.set(text.eq_missing(""), None) if text.eq_missing("").any() else text
 
 

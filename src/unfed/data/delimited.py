@@ -103,11 +103,10 @@ def _parse_plain(
     keys = set(map(column_key, numbers))
     positions = [at for at, name in enumerate(header.names) if column_key(name) in keys]
     attempts: list[tuple[dict[str, pl.DataType], dict[str, str]]] = [(text, {})]
+    cells = [row[at] for row in head for at in positions if at < len(row)]
     # With another separator than the comma, 1.234 may be a thousand and more, which only the text shows.
-    if positions and (
-        separator == "," or re.search(rb"\d\.(\d\d?|\d{4,})[\t;|\r\n]", data[start:_HEAD_BYTES])
-    ):
-        cells = (row[at] for row in head for at in positions if at < len(row))
+    decimal_point = separator == "," or any(re.fullmatch(r"-?\d*\.(\d\d?|\d{4,})", cell) for cell in cells)
+    if positions and (decimal_point or b"." not in data):
         word = next((cell for cell in cells if cell and cell.lower() in NO_VALUE), "NA")
         typed = {str(at): pl.Float64() for at in positions}
         attempts.insert(0, (text | typed, dict.fromkeys(typed, word)))

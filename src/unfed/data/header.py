@@ -33,7 +33,8 @@ def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
     matches = {at: len(keys.intersection(map(column_key, row))) for at, row in list(rows.items())[:30]}
     filled = {at: sum(map(bool, row)) for at, row in rows.items()}
     fullest = max(filled.values())
-    first = next(at for at in rows if 2 * filled[at] > fullest or matches.get(at, 0) > 1)
+    named = [at for at in matches if filled[at] > 1 and (matches[at] or _names_a_label(rows[at]))]
+    first = next(at for at in rows if 2 * filled[at] > fullest or at in named)
     below = [at for at in rows if at > first]
 
     stack = [first]
@@ -61,6 +62,10 @@ def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
         return Header(names, min([first, *sparse]), present=False)
     first_row = min(below, default=stack[-1] + 1)
     return Header(tuple(" ".join(cell.split()) for cell in rows[chosen]), first_row, present=True)
+
+
+def _names_a_label(row: Sequence[str]) -> bool:
+    return any(column_key(cell) in LABEL_NAMES for cell in row if len(cell) > 1)  # y is also a value
 
 
 def _recurring(row: Sequence[str], body: Sequence[Sequence[str]]) -> int:
@@ -101,7 +106,7 @@ def _is_data(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     cells = [cell for cell in row if cell]
     if len(cells) > 2 and cells == [str(position) for position in range(len(cells))]:
         return False  # how pandas names an array's columns
-    if any(column_key(cell) in LABEL_NAMES for cell in cells if len(cell) > 1):
+    if _names_a_label(cells):
         return False
     values = _value_columns(body or [row])
     if values:

@@ -14,20 +14,24 @@ from unfed.data.workbook import sheets
 from unfed.errors import InputError
 
 _ROUNDED = r"^[0-9][.,][0-9]+E\+[0-9]{2}$"
+_NOT_IDS = ("sep=", "```")
 
 
 def read_ids(path: Path, column: str | None = None) -> list[str]:
     """The ids in a file, once each and in order. `column` names the id column, which may head the list."""
     with file_errors():
         rows = _rows(path, column)
-    filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
+    filled = [
+        (number, row) for number, row in enumerate(rows, 1) if any(row) and not row[0].startswith(_NOT_IDS)
+    ]
     position = None
     for at, (_, row) in enumerate(filled):
         keys = [column_key(cell) for cell in row]
         if column and column_key(column) in keys:
             position = keys.index(column_key(column))
-            # Lines above are a title, unless this header is that of a second list pasted below.
-            above = [entry for entry in filled[:at] if len(keys) == 1 and " " not in entry[1][0]]
+            # Lines above are a title, unless they could be ids: this header may be a second list's.
+            spaced = any(" " in below[0] for _, below in filled[at + 1 :] if below != row)
+            above = [entry for entry in filled[:at] if len(keys) == 1 and (spaced or " " not in entry[1][0])]
             filled = above + [entry for entry in filled[at:] if entry[1] != row]
             break
     if position is None:

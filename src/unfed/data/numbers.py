@@ -15,7 +15,7 @@ _WRITTEN_WITH = {
     mark: rf"^[+-]?(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}$"
     for mark, grouped in _GROUPED.items()
 }
-_ONLY_WITH_POINT = r"[0-9]\.([0-9]{1,2}|[0-9]{4,})$|^[+-]?0?\.[0-9]"
+_ONLY_WITH_POINT = r"[0-9]\.([0-9]{1,2}|[0-9]{4,})$|\.[0-9]+[eE]|^[+-]?0?\.[0-9]"
 _FULL_WIDTH = dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
 
 
@@ -31,7 +31,9 @@ def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) ->
         plain = _plain(column, schema)
         if plain is not None and (column.dtype != pl.String or not _has(column, r"\.")):
             parsed[at] = _without_codes(plain, schema)
-        elif plain is not None and _has(column.head(1000), _ONLY_WITH_POINT):
+        elif plain is not None and (
+            _has(column.head(1000), _ONLY_WITH_POINT) or _has(column, _ONLY_WITH_POINT)
+        ):
             parsed[at] = _without_codes(plain, schema)
             file_marks.add(".")
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,13 @@ def open_table(
     if isinstance(source, Path):
         table = _from_file(source, expected, numbers)
     elif isinstance(source, tuple):
-        table = _from_arrays(
-            np.asarray(source[0]), flat_labels(source[1], len(source[0]), "The array"), label
+        table = open_table(
+            source[0] if hasattr(source[0], "columns") else np.asarray(source[0]), label, expected
         )
+        labels = from_array(label or "label", flat_labels(source[1], len(table), table.file))
+        table = replace(table, names=(*table.names, labels.name), columns=(*table.columns, labels))
     elif isinstance(source, np.ndarray):
-        table = _from_arrays(source, None, label)
+        table = _from_matrix(source)
     elif isinstance(source, pl.DataFrame):
         table = _from_columns("The frame", source.get_columns())
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -120,14 +123,12 @@ def _from_pandas(frame: PandasFrame, expected: Collection[str]) -> Table:
     return _from_columns("The frame", columns)
 
 
-def _from_arrays(features: NDArray[Any], labels: NDArray[Any] | None, label: str | None) -> Table:
+def _from_matrix(features: NDArray[Any]) -> Table:
     if features.ndim != 2:
         raise InputError(
             f"The array has shape {features.shape}. A table's features have shape (rows, columns)."
         )
     columns = [from_array(positional_name(at), features[:, at]) for at in range(features.shape[1])]
-    if labels is not None:
-        columns.append(from_array(label or "label", labels))
     return _from_columns("The array", columns, has_header=False)
 
 

@@ -46,6 +46,10 @@ class Table:
                 f"{self.file}: columns {positions[0] + 1} and {positions[1] + 1} are both named {name!r}, "
                 "if case and spacing are set aside. Rename or delete one."
             )
+        if positions and re.fullmatch(r"\^.*\$", self.names[positions[0]]):  # Polars takes it for a pattern
+            raise InputError(
+                f"{self.file}: a column's name cannot start with ^ and end with $. Rename {name!r}."
+            )
         if positions:
             return self.columns[positions[0]].alias(self.names[positions[0]])
         if not self.has_header:
