@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class UnfedError(Exception):
@@ -12,6 +13,14 @@ class UnfedError(Exception):
 
 class RefusedError(UnfedError):
     """The request is well formed, but a rule or a check stands in its way."""
+
+
+class StoppedError(RefusedError):
+    """The check stopped an approximate erasure. The request stays pending."""
+
+    def __init__(self, message: str, erasure: Any) -> None:
+        super().__init__(message)
+        self.erasure = erasure
 
 
 class InputError(UnfedError):

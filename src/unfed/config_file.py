@@ -1,0 +1,126 @@
+"""Reading and writing `unfed.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from unfed.config import Settings
+from unfed.durable import write_durably
+from unfed.errors import InputError, unknown
+
+NAME = "unfed.toml"
+
+# What `init` writes out even at its default, with the comment beside it.
+_SHOWN = {
+    "data": {"kind": "", "classes": "as first agreed; erasures and redefinitions are in `unfed log`"},
+    "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, or package.module:function"},
+    "training": {
+        "strategy": "fedavg, fedprox, fedkper or fedkper-prior",
+        "rounds": "raise it and run `unfed train` to go on",
+        "local_epochs": "",
+        "batch_size": "",
+        "lr": "",
+        "lr_decay": "the rate is multiplied by this after each round",
+        "sites_per_round": "0 takes every site",
+        "seed": "",
+    },
+    "erasure": {
+        "standbys": "train a model without each site, so that leaving is instant",
+        "exact_budget": "seconds of retraining worth spending on an exact erasure",
+    },
+    "audit": {"utility_budget": "how much accuracy or AUC an approximate erasure may cost"},
+}
+_HEADINGS = {
+    "sites": "Each site's data. Only that site's code opens it.",
+    "data": "What the sites agreed on. This and [model] are fixed once training starts.",
+    "audit": "The acceptance policy. It can stop an approximate erasure, never an exact one.",
+}
+
+
+def load(folder: Path) -> Settings:
+    path = folder / NAME
+    try:
+        return parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def parse(raw: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(dict(raw))
+    except ValidationError as error:
+        raise _explain(error.errors()[0]) from None
+
+
+def overridden(raw: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `raw` with dotted keys, such as `training.rounds`, set."""
+    result = dict(raw)
+    for key, value in changes.items():
+        head, dot, rest = key.partition(".")
+        if dot and head == "labels":  # a label may itself hold a dot
+            result[head] = {**result.get(head, {}), rest: str(value)}
+        elif dot and isinstance(result.get(head, {}), Mapping):
+            result[head] = overridden(result.get(head, {}), {rest: value})
+        else:
+            result[key] = value
+    return result
+
+
+def create(folder: Path, settings: Settings) -> None:
+    document = tomlkit.document()
+    document.add(tomlkit.comment("An unfed project. `unfed train` starts from here."))
+    every, changed = settings.model_dump(mode="json"), settings.model_dump(mode="json", exclude_defaults=True)
+    document["format"] = settings.format
+    for section, values in every.items():
+        if not isinstance(values, dict):
+            if section in changed:
+                document[section] = values
+            continue
+        table, comments = tomlkit.table(), _SHOWN.get(section, {})
+        if section in _HEADINGS:
+            table.add(tomlkit.comment(_HEADINGS[section]))
+        for key, value in values.items():
+            if key in comments or key in changed.get(section, {}):
+                table[key] = item = tomlkit.item(value)
+                if comments.get(key):
+                    item.comment(comments[key])
+        document[section] = table
+    write_durably(folder / NAME, tomlkit.dumps(document).encode())
+
+
+def add_sites(folder: Path, sites: Mapping[str, str]) -> None:
+    """Add sites to the file, leaving the user's comments and layout as they are."""
+    document: Any = tomlkit.parse((folder / NAME).read_text(encoding="utf-8-sig"))
+    document["sites"].update(sites)
+    write_durably(folder / NAME, tomlkit.dumps(document).encode())
+
+
+def _setting_names() -> list[str]:
+    names = []
+    for name, field in Settings.model_fields.items():
+        section = field.annotation
+        inner = section.model_fields if isinstance(section, type) and issubclass(section, BaseModel) else {}
+        names += [f"{name}.{key}" for key in inner] or [name]
+    return names
+
+
+def _explain(error: ErrorDetails) -> InputError:
+    key = ".".join(str(part) for part in error["loc"][:2])
+    if error["type"] == "extra_forbidden":
+        if isinstance(error["input"], dict) and error["input"]:
+            key += f".{next(iter(error['input']))}"
+        return unknown("setting", key, _setting_names())
+    if key == "format":
+        return InputError(f"{NAME} has format {error['input']}, which this unfed can't read. Upgrade unfed.")
+    if error["type"] == "literal_error" and isinstance(error["input"], str):
+        return unknown(key, error["input"], error["ctx"]["expected"].split("'")[1::2])
+    if error["type"] == "value_error":
+        return InputError(f"Setting {key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"]))
+    if error["type"] == "missing":
+        return InputError(f"{NAME} lacks the setting {key}.")
+    return InputError(f"Setting {key} = {error['input']!r}: {error['msg'].lower()}.")

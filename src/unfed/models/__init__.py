@@ -1,0 +1,1 @@
+"""Networks, and how one or many of them run."""

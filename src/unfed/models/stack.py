@@ -1,0 +1,121 @@
+"""Several models of one architecture, run as one.
+
+Inputs are [lane, row, ...] with channels last; logits are [lane, class, row]. With the rows last,
+a softmax over two classes is vectorised over rows, which is several times faster.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unfed.models.architecture import Architecture
+from unfed.tensors import Array
+
+
+class Stack(Protocol):
+    weights: Tensor
+    """[lane, weight]. The leaves are views into it, so one edit of it moves every layer."""
+    leaves: list[Tensor]
+    pads: bool
+    """Whether a batch may be filled up with rows that carry no loss."""
+
+    def __call__(self, inputs: Tensor) -> Tensor: ...
+
+    def narrow(self, lanes: int) -> None:
+        """Run only the first `lanes` lanes from now on."""
+
+    def train(self, training: bool) -> None: ...
+
+    def result(self) -> Array:
+        """All lanes' weights as they now stand."""
+
+
+def stack(architecture: Architecture, weights: Sequence[Array], device: torch.device) -> Stack:
+    matrix = torch.from_numpy(np.stack(weights)).to(device)
+    return (LinearStack if architecture.stackable else ModuleStack)(architecture, matrix)
+
+
+def widest(architecture: Architecture) -> int:
+    """How many lanes to put in one stack: beyond this its weights no longer stay in the cache."""
+    return min(64, max(1, 2**18 // architecture.layout.size)) if architecture.stackable else 1
+
+
+class LinearStack:
+    """A multi-layer perceptron, with each linear layer run as one batched matrix product."""
+
+    pads = True
+
+    def __init__(self, architecture: Architecture, weights: Tensor) -> None:
+        assert isinstance(architecture.template, nn.Sequential)
+        self.weights = weights
+        self._slots = architecture.layout.slots
+        self._steps = [
+            None if isinstance(layer, nn.Linear) else layer.forward
+            for layer in architecture.template
+            if not isinstance(layer, nn.Flatten)
+        ]
+        self.narrow(len(weights))
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        values = (inputs if inputs.ndim == 3 else inputs.movedim(-1, 2).flatten(2)).mT
+        leaves = iter(self.leaves)
+        for activation in self._steps:
+            if activation is None:
+                weight, bias = next(leaves), next(leaves)
+                values = torch.baddbmm(bias, weight, values)
+            else:
+                values = activation(values)
+        return values
+
+    def narrow(self, lanes: int) -> None:
+        self.leaves = [
+            self.weights[:lanes, slot.span].view(lanes, slot.shape[0], -1).detach().requires_grad_()
+            for slot in self._slots
+        ]
+
+    def train(self, training: bool) -> None:
+        """These layers behave the same in training and in use."""
+
+    def result(self) -> Array:
+        return self.weights.cpu().numpy()
+
+
+class ModuleStack:
+    """Any other module: a stack of one."""
+
+    pads = False
+
+    def __init__(self, architecture: Architecture, weights: Tensor) -> None:
+        self.weights = weights
+        self.module = copy.deepcopy(architecture.template).to(weights.device).eval()
+        self.leaves: list[Tensor] = []
+        self._slots = architecture.layout.slots
+        # A user's module may call `view` on its feature maps, which needs the ordinary memory order.
+        self._channels_last = ":" not in architecture.settings.kind
+        tensors = self.module.state_dict(keep_vars=True)
+        for slot in self._slots:
+            tensors[slot.name].data = weights[0, slot.span].view(slot.shape).to(tensors[slot.name].dtype)
+            if slot.role == "trainable":
+                self.leaves.append(tensors[slot.name])
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows = inputs[0].movedim(-1, 1)
+        logits: Tensor = self.module(rows if self._channels_last else rows.contiguous())
+        return logits.T[None]
+
+    def narrow(self, lanes: int) -> None:
+        """There is only one."""
+
+    def train(self, training: bool) -> None:
+        self.module.train(training)
+
+    def result(self) -> Array:
+        # Counters are copies, not views, and a module may have rebound a buffer.
+        tensors = self.module.state_dict()
+        for slot in self._slots[len(self.leaves) :]:
+            self.weights[0, slot.span] = tensors[slot.name].flatten().clone()
+        return self.weights.cpu().numpy()

@@ -1,0 +1,10 @@
+"""How long work tells a caller where it stands."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]
+"""Called with what is being done, the steps finished, and the steps in all."""
+
+
+def silent(what: str, done: int, total: int) -> None:
+    """Show nothing."""
