@@ -1,0 +1,29 @@
+"""The engine that runs every site in this process."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+from unfed.models.model import Model
+from unfed.site.site import Site, SiteSetup, serve
+from unfed.site.state import SiteState
+from unfed.tasks import R, Task
+
+__all__ = ["LocalEngine", "SiteSetup", "personal_model"]
+
+
+class LocalEngine:
+    def __init__(self, setups: Sequence[SiteSetup]) -> None:
+        self._sites = {setup.name: Site(setup) for setup in setups}
+
+    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+        names = sorted(tasks)
+        replies = serve([(self._sites[name], tasks[name]) for name in names])
+        return zip(names, cast(Iterator[R], replies), strict=True)
+
+    def close(self) -> None:
+        self._sites.clear()
+
+
+def personal_model(setup: SiteSetup, parent: str) -> Model | None:
+    """The personal model of a site on this machine, for its operator. No task can fetch one."""
+    return SiteState(setup.name, setup.folder).personal_model(parent)

@@ -1,0 +1,1 @@
+"""What runs beside the data. Nothing here sends a row anywhere."""

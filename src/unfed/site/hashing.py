@@ -1,0 +1,43 @@
+"""Row hashes that stay the same on every machine and in every release: stored projects rely on them."""
+
+import numpy as np
+import polars as pl
+
+from unfed.tensors import Array
+
+PARTS = ("train", "validation", "holdout")
+_PART_ENDS = (70, 80)  # of 100
+
+
+def mix(words: Array) -> Array:
+    """The SplitMix64 finaliser: a bijection of 64-bit words that keeps zero at zero."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(words ^ (words >> np.uint64(31)))
+
+
+def hash_rows(rows: Array) -> Array:
+    """One 64-bit hash of each row's bytes. Zero bytes at a row's end make no difference."""
+    hashes = np.empty(len(rows), np.uint64)
+    if not len(rows):
+        return hashes
+    raw = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
+    words = -(-raw.shape[1] // 8)
+    multipliers = mix(np.arange(1, words + 1, dtype=np.uint64)) | np.uint64(1)
+    block = np.zeros((max(1, 2**14 // words), 8 * words), np.uint8)
+    for start in range(0, len(raw), len(block)):
+        count = min(len(block), len(raw) - start)
+        block[:count, : raw.shape[1]] = raw[start : start + count]
+        hashes[start : start + count] = mix(mix(block[:count].view("<u8")) * multipliers).sum(1)
+    return mix(hashes + np.uint64(0x9E3779B97F4A7C15))
+
+
+def hash_ids(ids: pl.Series) -> Array:
+    """Hashes of ids, with zero where there is none."""
+    text = ids.fill_null("").cast(pl.Binary).to_numpy().astype("S")
+    return np.where(ids.is_null().to_numpy(), np.uint64(0), hash_rows(text))
+
+
+def parts(hashes: Array) -> Array:
+    """Each row's part, as an index into `PARTS`."""
+    return np.searchsorted(_PART_ENDS, (hashes % np.uint64(100)).astype(np.int8), "right").astype(np.int8)

@@ -1,0 +1,153 @@
+"""A site's rows, and which of them a task may see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from unfed.data.labels import label_key
+from unfed.data.records import Records
+from unfed.errors import InputError
+from unfed.keys import key
+from unfed.models.inference import Feed
+from unfed.site import hashing
+from unfed.site.state import Roster, SiteState
+from unfed.tasks import Rows, View
+from unfed.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Chosen rows, with each one's class as an index into a model's classes (−1 if it lacks that class)."""
+
+    feed: Feed
+    targets: Array
+    forgotten: Array
+    classes: int
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, positions: Array | slice) -> "Sample":
+        feed = Feed(self.feed.features, self.feed.rows[positions])
+        return Sample(feed, self.targets[positions], self.forgotten[positions], self.classes)
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.targets[self.targets >= 0], minlength=self.classes)
+
+    @cached_property
+    def label_entropy(self) -> float:
+        shares = self.counts[self.counts > 0] / self.counts.sum()
+        return float(abs((shares * np.log(shares)).sum()) / np.log(self.classes))
+
+
+class Holdings:
+    """The rows of a site's file, in an order that does not depend on the file's."""
+
+    def __init__(self, records: Records, state: SiteState, device: torch.device, never_trains: bool) -> None:
+        self.records, self.state = records, state
+        self.features = torch.from_numpy(np.require(records.features, requirements=["C", "W"])).to(device)
+        hashes = owners = hashing.hash_rows(records.features)
+        if records.ids is not None:
+            people = hashing.hash_ids(records.ids)
+            hashes, owners = hashing.mix(hashes + people), np.where(people > 0, people, hashes)
+        self.hashes = hashes
+        self.parts = np.full(len(hashes), 2, np.int8) if never_trains else hashing.parts(owners)
+        # Equal rows with different labels must not keep the file's order either.
+        by_name = np.argsort(np.argsort([*map(label_key, records.label_names), ""], kind="stable"))
+        self.order = np.argsort(
+            hashes >> np.uint64(8) << np.uint64(8) | by_name[records.labels].astype(np.uint8)
+        )
+
+    @cached_property
+    def people(self) -> Array:
+        ids = self.records.ids
+        return np.zeros(len(self.hashes), np.uint64) if ids is None else self.state.tags(ids.to_list())
+
+    def seals(self) -> Array:
+        """The rows' hashes under the site's key."""
+        first, second = np.frombuffer(self.state.key, "<u8")[:2]
+        return hashing.mix(hashing.mix(self.hashes ^ first) + second)
+
+
+class Seen:
+    """A site's holdings under one view."""
+
+    def __init__(self, holdings: Holdings, view: View) -> None:
+        self.holdings, self.view = holdings, view
+        records, state = holdings.records, holdings.state
+        self._absent = np.union1d(state.erased_people(), state.people(view.absent_people))
+        self._listed = state.people(view.forgotten_people)
+        self._by_key = {label_key(label): name for label, name in view.classes_of.items()}
+        self._erased_keys = set(map(label_key, view.erased_labels))
+        self._samples: dict[tuple[str, str, tuple[str, ...]], Sample] = {}
+
+        self.classes = self._classes(records.label_names)
+        self.present = np.array([name is not None for name in self.classes])[records.labels]
+        if len(self._absent):
+            self.present &= ~np.isin(holdings.people, self._absent)
+        self.forgotten = np.array([name in view.forgotten_classes for name in self.classes])[records.labels]
+        if len(self._listed):
+            self.forgotten |= np.isin(holdings.people, self._listed)
+        self.forgotten |= state.name in view.forgotten_sites
+
+        strangers = [name for name in records.label_names if label_key(name) not in self._by_key]
+        if strangers:
+            raise InputError(
+                f"Its data has the label {strangers[0]!r}, which is not a class. Map it under "
+                "[data.labels] in unfed.toml, or make it a class with `unfed redefine`."
+            )
+
+    def sample(self, rows: Rows, classes: tuple[str, ...]) -> Sample:
+        if (whole := self._samples.get((rows.part, rows.side, classes))) is None:
+            wanted = self.present & (self.holdings.parts == hashing.PARTS.index(rows.part))
+            if rows.side != "both":
+                wanted &= self.forgotten == (rows.side == "forgotten")
+            chosen = self.holdings.order[wanted[self.holdings.order]]
+            outputs = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
+            targets = outputs[self.holdings.records.labels[chosen]]
+            whole = Sample(
+                Feed(self.holdings.features, chosen), targets, self.forgotten[chosen], len(classes)
+            )
+            self._samples[rows.part, rows.side, classes] = whole
+        if not 0 < rows.limit < len(whole):
+            return whole
+        return whole.take((np.arange(rows.limit) + rows.page * rows.limit) % len(whole))
+
+    def enrol(self) -> None:
+        """Save the rows that are present as the roster, still knowing everyone who was on it before."""
+        holdings, old = self.holdings, self.holdings.state.roster()
+        # Rows that only sit out belong on it too: their request may be withdrawn.
+        erased = np.isin(holdings.people, holdings.state.erased_people())
+        names = holdings.records.label_names
+        gone = [code for code, name in enumerate(names) if label_key(name) in self._erased_keys]
+        kept = ~erased & ~np.isin(holdings.records.labels, gone)
+        people = holdings.people[kept]
+        before = (
+            people[:0] if old is None else np.setdiff1d(np.union1d(old.people, old.former_people), people)
+        )
+        roster = Roster(holdings.seals()[kept], holdings.records.labels[kept], names, people, before)
+        holdings.state.save_roster(roster)
+
+    def differs_from(self, roster: Roster) -> bool:
+        """Whether the retained rows are other than those trained on. Erased rows may come and go."""
+        now = self.present & ~self.forgotten
+        classes = self._classes(roster.label_names)
+        retained = [name is not None and name not in self.view.forgotten_classes for name in classes]
+        then = np.array(retained)[roster.labels] & ~np.isin(
+            roster.people, np.union1d(self._absent, self._listed)
+        )
+        found = _total(self.holdings.seals()[now], self.classes, self.holdings.records.labels[now])
+        return found != _total(roster.seals[then], classes, roster.labels[then])
+
+    def _classes(self, labels: tuple[str, ...]) -> list[str | None]:
+        """Today's class for each label, and a last None that the code −1 of an empty label picks."""
+        return [*(self._by_key.get(label_key(label)) for label in labels), None]
+
+
+def _total(seals: Array, classes: list[str | None], labels: Array) -> int:
+    """A sum over rows that any added, dropped, edited or relabelled row changes, and their order does not."""
+    salts = np.array([key(name or "") for name in classes], np.uint64)
+    return int(hashing.mix(seals + salts[labels]).sum())

@@ -1,0 +1,75 @@
+"""Evaluating models on a site's rows. Only counts and sums leave."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from unfed.models.architecture import architecture
+from unfed.models.inference import log_softmax, logits
+from unfed.models.model import Model
+from unfed.models.stack import widest
+from unfed.scores import tally
+from unfed.site.holdings import Sample, Seen
+from unfed.site.workers import check_interrupt
+from unfed.tasks import Evaluate, Moments, Rows, Sums, Tallies, Track
+from unfed.tensors import Array
+
+
+def outputs(seen: Seen, models: Sequence[Model], rows: Rows) -> Iterator[tuple[Model, Sample, Array]]:
+    """Each model in turn, with the rows as it names their classes and its logits on them."""
+    for classes, group in groupby(models, lambda model: model.classes):
+        alike, sample = list(group), seen.sample(rows, classes)
+        network = architecture(seen.view.model, seen.view.schema.input_shape, len(classes))
+        for start in range(0, len(alike), width := widest(network)):
+            check_interrupt()
+            some = alike[start : start + width]
+            for model, found in zip(some, logits(network, some, sample.feed), strict=True):
+                yield model, sample, found
+
+
+def evaluate(task: Evaluate, seen: Seen) -> Tallies:
+    rows = len(seen.sample(task.rows, task.models[0].classes))
+    if rows < seen.view.min_group:
+        return Tallies()
+    shared = [name for name in task.models[0].classes if all(name in model.classes for model in task.models)]
+    tallies, predictions = [], []
+    for model, sample, found in outputs(seen, task.models, task.rows):
+        tallies.append(tally(model, log_softmax(found), sample.targets))
+        if task.distances:
+            predictions.append(np.exp(log_softmax(found[:, [model.classes.index(name) for name in shared]])))
+    if not task.distances:
+        return Tallies(rows, tuple(tallies))
+    stacked = np.stack(predictions)
+    return Tallies(rows, tuple(tallies), np.stack([np.abs(stacked - one).sum((1, 2)) / 2 for one in stacked]))
+
+
+def track(task: Track, seen: Seen) -> Sums:
+    rows = len(seen.sample(task.rows, task.models[0].classes))
+    if rows < seen.view.min_group:
+        return Sums(0)
+    right = np.stack(
+        [z.argmax(1) == sample.targets for _, sample, z in outputs(seen, task.models, task.rows)]
+    )
+    return Sums(rows, (right.sum(1), (right[:-1] & ~right[1:]).sum(1)))
+
+
+def moments(seen: Seen) -> Moments:
+    """Of the retained training rows, in two passes so that large values with a small spread stay exact."""
+    features, rows = seen.holdings.records.features, seen.sample(Rows(), ()).feed.rows
+    counts, sums, squares = np.zeros((3, features.shape[-1]))
+    step = max(1, 2**18 // max(1, int(np.prod(features.shape[1:]))))
+
+    def blocks() -> Iterator[Array]:
+        for start in range(0, len(rows), step):
+            yield (
+                features[rows[start : start + step]].reshape(-1, len(counts)).T.astype(np.float64, order="C")
+            )
+
+    for block in blocks():
+        counts += np.isfinite(block).sum(1)
+        sums += np.nansum(block, 1)
+    means = sums / np.maximum(counts, 1)
+    for block in blocks():
+        squares += np.nansum((block - means[:, None]) ** 2, 1)
+    return Moments(counts, means, squares)

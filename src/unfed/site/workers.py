@@ -1,0 +1,61 @@
+"""Spreading independent pieces of work over the cores, one piece to a core."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_worker = threading.local()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool, small: bool) -> list[R]:
+    """`work` on each item; side by side if `together`. Small work gains nothing from PyTorch's own threads.
+
+    Those threads wait for each other at every operation, so a core is left free: were another
+    program to take one of theirs, training would all but stop.
+    """
+    if hasattr(_worker, "stop"):
+        return [work(item) for item in items]
+    workers = max(1, min(cores(), len(items))) if together else 1
+    threads = 1 if small else max(1, (cores() - 1) // workers)
+    with _torch_threads(threads):
+        if workers == 1:
+            return [work(item) for item in items]
+        stop = threading.Event()
+
+        def start() -> None:
+            _worker.stop = stop
+            torch.set_num_threads(threads)
+
+        with ThreadPoolExecutor(workers, initializer=start) as pool:
+            try:
+                return list(pool.map(work, items))
+            finally:
+                stop.set()
+
+
+def check_interrupt() -> None:
+    """Lets long work in a thread end soon after Ctrl-C, or after another piece has failed."""
+    if hasattr(_worker, "stop") and _worker.stop.is_set():
+        raise CancelledError
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

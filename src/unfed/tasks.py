@@ -1,0 +1,326 @@
+"""The messages: all that ever crosses a site's boundary.
+
+No reply holds a row, an image, a person's id or a single record's score.
+"""
+
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
+
+from unfed.config import ModelSettings
+from unfed.data.profile import Profile
+from unfed.models.model import Model
+from unfed.schema import Schema
+from unfed.tensors import Array
+
+TEST_SITE = "(test set)"
+
+R = TypeVar("R")
+Part = Literal["train", "validation", "holdout"]
+Side = Literal["retained", "forgotten", "both"]
+
+
+class Task(Generic[R]):
+    """A request to a site, which answers with an `R`."""
+
+
+@dataclass(frozen=True)
+class View:
+    """How a site is to see its data. People are named by the token of the request that listed them."""
+
+    schema: Schema
+    model: ModelSettings
+    min_group: int
+    classes_of: dict[str, str | None]
+    """Today's class for each label that a file may hold, or None where such rows are left out."""
+    erased_labels: tuple[str, ...] = ()
+    absent_people: tuple[str, ...] = ()
+    forgotten_sites: tuple[str, ...] = ()
+    forgotten_classes: tuple[str, ...] = ()
+    forgotten_people: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of a site's rows. The forgotten side is what the request under way covers."""
+
+    part: Part = "train"
+    side: Side = "retained"
+    limit: int = 0
+    """Take at most this many, always the same ones. 0 takes all."""
+    page: int = 0
+    """Take the next `limit` rows instead, and so on, round and round."""
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+# Agreeing on the data
+
+
+@dataclass(frozen=True)
+class Describe(Task[Profile]):
+    label: str | None
+    id: str | None
+    labels: dict[str, str]
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Census:
+    problem: str | None = None
+    """Why the site's data can't be used now, if it can't."""
+    changed: bool = False
+    training_rows: dict[str, int] = field(default_factory=dict)
+    """Retained training rows by class."""
+    validation_rows: int = 0
+    rows: int = 0
+    forgotten_training_rows: int = 0
+    forgotten_rows: int = 0
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Rows of the file that the view leaves out, by their label."""
+
+
+@dataclass(frozen=True)
+class Survey(Task[Census]):
+    view: View
+
+
+@dataclass(frozen=True)
+class Enrol(Task[Done]):
+    """Remember the data as it now stands as the data that is trained on."""
+
+    view: View
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """For each input or image channel: how many values, their mean, and their squared deviations."""
+
+    counts: Array
+    means: Array
+    squares: Array
+
+
+@dataclass(frozen=True)
+class Measure(Task[Moments]):
+    view: View
+
+
+# Training
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One site's local training in one round."""
+
+    epochs: float
+    batch_size: int
+    lr: float
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    clip: float = 0.0
+    proximal: float = 0.0
+    trust_cap: float = 0.0
+    """The most weight that distillation from the starting model can get. 0 turns it off."""
+    mislabel_forgotten: bool = False
+    """Train on the forgotten rows too, each under a random wrong label."""
+    refresh_statistics: bool = False
+    """Leave the weights alone and estimate the normalisation statistics afresh."""
+    score_training: bool = False
+    score_holdout: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    model: Model
+    recipe: Recipe
+    seed: int
+    """The site adds its own name to this."""
+    trainable: Array | None = None
+    """Which weights may move. None frees all."""
+    prior: Array | None = None
+    """The pooled class shares. Given these, the site trains with logits moved to its own shares."""
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    delta: Array
+    rows: int
+    label_entropy: float
+    """Of the training labels, as a share of the most that it could be."""
+    training_accuracy: float | None = None
+    holdout_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class Updates:
+    lanes: tuple[Update | None, ...]
+    """None where the site has no rows for that lane."""
+
+
+@dataclass(frozen=True)
+class Train(Task[Updates]):
+    view: View
+    lanes: tuple[Lane, ...]
+
+
+@dataclass(frozen=True)
+class Personal:
+    holdout_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Personalise(Task[Personal]):
+    """Train once more, and keep the result at the site as its personal model."""
+
+    view: View
+    lane: Lane
+    parent: str
+    """The hash of the model that it descends from."""
+
+
+# Looking into models
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """One array for each thing asked about, summed over `rows` rows."""
+
+    rows: int
+    arrays: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gradients(Task[Sums]):
+    """For each model, a statistic of the loss gradient g: g itself, g², or |g ⊙ θ| under random zeroing."""
+
+    view: View
+    models: tuple[Model, ...]
+    rows: Rows
+    statistic: Literal["signed", "squared", "shapley"]
+    batch_size: int
+    seed: int = 0
+    draws: int = 1
+    zeroed: float = 0.0
+    teacher: Model | None = None
+    distillation: float = 0.0
+
+
+@dataclass(frozen=True)
+class Activations(Task[Sums]):
+    """Training rows by class; then for each hidden layer, [class, channel] sums of its rectified output."""
+
+    view: View
+    model: Model
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Ablate(Task[Sums]):
+    """For each hidden layer, the rise in the summed loss when each channel alone is silenced."""
+
+    view: View
+    model: Model
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Features(Task[Sums]):
+    """For each model, Σφ and Σφφᵀ of the features φ that its last linear layer reads."""
+
+    view: View
+    models: tuple[Model, ...]
+    rows: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """One model's results on a group of rows, as counts and sums that add up across sites."""
+
+    confusion: Array
+    """[true class, predicted class]. The last row is for rows of a class that the model lacks."""
+    loss: float
+    scores: Array
+    """[class, is the true class, bin]: a histogram of each class's log-odds."""
+    calibration: Array
+    """[rows, summed confidence, right answers] by bin of confidence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """Empty where the group is below the minimum size."""
+
+    rows: int = 0
+    models: tuple[Tally, ...] = ()
+    distances: Array | None = None
+    """[model, model]: the summed total variation between their predictions."""
+
+
+@dataclass(frozen=True)
+class Evaluate(Task[Tallies]):
+    view: View
+    models: tuple[Model, ...]
+    rows: Rows
+    distances: bool = False
+
+
+@dataclass(frozen=True)
+class Track(Task[Sums]):
+    """For models in the order of their rounds: right answers, and answers that the one before had right."""
+
+    view: View
+    models: tuple[Model, ...]
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Membership(Task[Sums]):
+    """Histograms, [model, is a member, bin], of each attack's score: first the loss attack's, then the calibrated.
+
+    Members are the forgotten training rows, and non-members this site's holdout rows.
+    """
+
+    view: View
+    models: tuple[Model, ...]
+    references: int
+    """How many of the models, counted from the last, are retrains to calibrate by."""
+
+
+# Erasing
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    listed: Array
+    """For each line of the id list, whether this site holds or has trained on that person."""
+    rows_in_file: int
+    already_erased: Array
+    same_as: tuple[str, ...]
+    """Earlier requests that listed exactly these people."""
+
+
+@dataclass(frozen=True)
+class FindPeople(Task[Matches]):
+    """Read the id list that the site's operator gave it, and know those people as `token` from now on."""
+
+    view: View
+    token: str
+    remember: bool
+    """False for a rehearsal, which leaves nothing on disk."""
+
+
+@dataclass(frozen=True)
+class Purge(Task[Done]):
+    """Drop whatever the site keeps that descends from erased data."""
+
+    erased: bool
+    """Whether it is this site that was erased."""
+    erased_labels: tuple[str, ...]
+    erased_people: tuple[str, ...]
+    pending_people: tuple[str, ...]
+    model: str | None
+    """The hash of the current model. A personal model with another parent goes."""
