@@ -1,0 +1,1 @@
+"""What a project keeps: the ledger, and the tensor files that it names."""

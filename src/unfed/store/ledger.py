@@ -1,0 +1,113 @@
+"""The ledger: an append-only SQLite table in which each entry's hash covers all before it."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unfed.errors import RefusedError
+
+FORMAT = 1
+GENESIS = "0" * 64
+
+Draft = tuple[str, dict[str, Any]]
+"""An entry's kind and body, before it has a place in the chain."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    time: str
+    kind: str
+    text: str
+    hash: str
+
+    @cached_property
+    def body(self) -> dict[str, Any]:
+        return dict(json.loads(self.text))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"entry": self.number, "time": self.time, "kind": self.kind, **self.body, "hash": self.hash}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _link(previous: str, number: int, time: str, kind: str, text: str) -> str:
+    return hashlib.sha256(f"{previous}\n{number}\n{time}\n{kind}\n{text}".encode()).hexdigest()
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def create(self, first: Draft) -> None:
+        with self._open("rwc") as database:
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS entries (number INTEGER PRIMARY KEY, time TEXT NOT NULL,"
+                " kind TEXT NOT NULL, body TEXT NOT NULL, hash TEXT NOT NULL)"
+            )
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+        self.append([first])
+
+    def entries(self) -> list[Entry]:
+        with self._open() as database:
+            if (found := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+                raise RefusedError(
+                    f"{self.path} has format {found}; this unfed reads {FORMAT}. Upgrade unfed."
+                )
+            return [Entry(*row) for row in database.execute("SELECT * FROM entries ORDER BY number")]
+
+    def head(self) -> str:
+        with self._open() as database:
+            return _last(database)[1]
+
+    def append(self, drafts: Sequence[Draft]) -> list[Entry]:
+        """Add all of `drafts`, or none."""
+        with self._open() as database:
+            database.execute("BEGIN IMMEDIATE")
+            number, head = _last(database)
+            time, added = now(), []
+            for kind, body in drafts:
+                number, text = number + 1, json.dumps(body, separators=(",", ":"), allow_nan=False)
+                head = _link(head, number, time, kind, text)
+                added.append((number, time, kind, text, head))
+            database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", added)
+            database.execute("COMMIT")
+        return [Entry(*row) for row in added]
+
+    @contextmanager
+    def _open(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+        try:
+            uri = f"{self.path.resolve().as_uri()}?mode={mode}"
+            with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as database:
+                database.execute("PRAGMA secure_delete = ON")
+                yield database
+        except sqlite3.Error as error:
+            raise RefusedError(f"Can't use the ledger {self.path}: {error}.") from error
+
+
+def _last(database: sqlite3.Connection) -> tuple[int, str]:
+    last = database.execute("SELECT number, hash FROM entries ORDER BY number DESC LIMIT 1").fetchone()
+    return last or (0, GENESIS)
+
+
+def first_break(entries: Sequence[Entry]) -> str | None:
+    """What is wrong with the chain, if anything."""
+    if not entries:
+        return "The ledger is empty."
+    previous = GENESIS
+    for number, entry in enumerate(entries, 1):
+        if entry.number != number:
+            return f"Ledger entry {number} is missing."
+        if entry.hash != _link(previous, entry.number, entry.time, entry.kind, entry.text):
+            return f"Ledger entry {number} ({entry.kind}) was changed after it was written."
+        previous = entry.hash
+    return None

@@ -1,0 +1,126 @@
+"""Receipts: what the ledger says of one erasure, signed with the project's Ed25519 key.
+
+A receipt follows from the ledger alone, so one that a crash left unwritten can be written later.
+"""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from unfed.durable import write_durably
+from unfed.errors import InputError, RefusedError
+from unfed.store.state import Request, State
+from unfed.store.store import Store
+
+FORMAT = 1
+
+
+def path(store: Store, request: int) -> Path:
+    return store.receipts / f"request-{request}.json"
+
+
+def public_key_path(store: Store) -> Path:
+    return store.receipts / "public-key.pem"
+
+
+def issue_missing(store: Store, state: State) -> None:
+    for request in state.with_status("done"):
+        if not path(store, request.number).exists():
+            key, statement = _signing_key(store), _statement(state, request)
+            signed = {
+                "format": FORMAT,
+                "receipt": statement,
+                "signature": base64.b64encode(key.sign(_canonical(statement))).decode(),
+            }
+            write_durably(
+                path(store, request.number), json.dumps(signed, indent=2, ensure_ascii=False).encode()
+            )
+
+
+def check(receipt: Path, public_key: Path) -> dict[str, Any]:
+    """What the receipt states, if that key signed it."""
+    try:
+        key = serialization.load_pem_public_key(public_key.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read a public key from {public_key}: {error}") from None
+    if not isinstance(key, Ed25519PublicKey):
+        raise InputError(f"{public_key} is not an Ed25519 key, so it is not an unfed project's.")
+    try:
+        signed = json.loads(receipt.read_bytes())
+        if signed["format"] != FORMAT:
+            raise InputError(
+                f"{receipt} has format {signed['format']}; this unfed reads {FORMAT}. Upgrade unfed."
+            )
+        key.verify(base64.b64decode(signed["signature"]), _canonical(signed["receipt"]))
+    except InvalidSignature:
+        raise RefusedError(
+            f"{receipt} was changed after it was signed, or was signed with another key."
+        ) from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{receipt} can't be read as a receipt: {error}") from None
+    return dict(signed["receipt"])
+
+
+def _canonical(statement: object) -> bytes:
+    return json.dumps(statement, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _signing_key(store: Store) -> Ed25519PrivateKey:
+    secret = store.folder / "signing.key"
+    if not secret.exists():
+        write_durably(secret, Ed25519PrivateKey.generate().private_bytes_raw())
+    key = Ed25519PrivateKey.from_private_bytes(secret.read_bytes())
+    store.receipts.mkdir(exist_ok=True)
+    public = key.public_key().public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    write_durably(public_key_path(store), public)
+    return key
+
+
+def _statement(state: State, request: Request) -> dict[str, Any]:
+    own = {entry.kind: entry for entry in state.entries if entry.body.get("request") == request.number}
+    erasure, purge = own["erasure"].body, own["purge"]
+    earlier = state.entries[: purge.number]
+    version = next(entry.body for entry in reversed(earlier) if entry.kind == "version")
+    exports = [
+        entry for entry in earlier if entry.kind == "export" and entry.body["model"] != erasure["model_after"]
+    ]
+    return {
+        "project": state.project,
+        "request": request.number,
+        "reference": request.reference,
+        "scope": {
+            "sites": request.scope.sites,
+            "classes": request.scope.classes,
+            "people": request.scope.people,
+        },
+        "received": request.received,
+        "done": purge.time,
+        "method": {name: erasure[name] for name in ("method", "exact", "reason", "rounds", "details")},
+        "model": {
+            "before": erasure["model_before"],
+            "after": erasure["model_after"],
+            "requests_met_only_approximately": version["model"]["residue"],
+        },
+        "audit": {
+            "policy_sha256": own["policy"].body["sha256"],
+            **erasure["evidence"],
+            "utility_before": erasure["before"]["pooled"],
+            "utility_after": erasure["after"]["pooled"],
+            "objections": erasure["objections"],
+            "override": erasure["override"],
+        },
+        "purge": {
+            "what": erasure["purged"],
+            "files": erasure["purged_files"],
+            "confirmed_by": purge.body["confirmed"],
+        },
+        "exports_to_recall": [{"time": entry.time, **entry.body} for entry in exports],
+        "ledger": {"entries": purge.number, "head": purge.hash},
+    }

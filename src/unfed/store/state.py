@@ -1,0 +1,159 @@
+"""A project's state, which is nothing but its ledger read from the start."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from unfed.store.classes import ClassBook
+from unfed.store.ledger import Entry
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a request erases: sites, classes or people."""
+
+    sites: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    token: str | None = None
+    """The random name under which the sites keep the request's list of people."""
+    people: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "site" if self.sites else "class" if self.classes else "people"
+
+    def __str__(self) -> str:
+        if self.token:
+            return "1 person" if self.people == 1 else f"{self.people:,} people"
+        names = self.sites or self.classes
+        return f"{self.kind if len(names) == 1 else 'sites' if self.sites else 'classes'} {', '.join(names)}"
+
+    @classmethod
+    def from_body(cls, body: dict[str, Any]) -> "Scope":
+        return cls(tuple(body["sites"]), tuple(body["classes"]), body["token"], body["people"])
+
+
+@dataclass(frozen=True)
+class Request:
+    number: int
+    scope: Scope
+    reference: str | None
+    received: str
+    status: Literal["pending", "withdrawn", "committed", "done"] = "pending"
+    """Once committed the erasure holds; once done its purge is complete too."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A model's file, and the data that it descends from."""
+
+    file: str
+    sites: list[str]
+    residue: list[int]
+    """The requests that it met only approximately: it still descends from their data."""
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    reason: str
+    rounds: int
+    model: Stored
+    standbys: dict[str, Stored]
+    trace: dict[str, Any] | None
+    """The log of updates: its level, its first round and its files. It descends from all that the model does."""
+
+    @property
+    def files(self) -> list[str]:
+        logged = self.trace["files"] if self.trace else []
+        return [self.model.file, *(standby.file for standby in self.standbys.values()), *logged]
+
+    @classmethod
+    def from_body(cls, body: dict[str, Any]) -> "Version":
+        standbys = {site: Stored(**stored) for site, stored in body["standbys"].items()}
+        return cls(
+            body["number"], body["reason"], body["rounds"], Stored(**body["model"]), standbys, body["trace"]
+        )
+
+
+@dataclass(frozen=True)
+class PastRound:
+    """What a replay needs to know of a round."""
+
+    number: int
+    settings: dict[str, Any]
+    sites: tuple[str, ...]
+
+
+@dataclass
+class State:
+    entries: list[Entry] = field(default_factory=list)
+    project: str = ""
+    terms: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
+    members: tuple[str, ...] = ()
+    book: ClassBook = field(default_factory=lambda: ClassBook.of(()))
+    rounds: list[PastRound] = field(default_factory=list)
+    training_seconds: float = 0.0
+    version: Version | None = None
+    requests: dict[int, Request] = field(default_factory=dict)
+
+    def apply(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        body = entry.body
+        match entry.kind:
+            case "init":
+                self.project = body["project"]
+            case "terms":
+                self.terms, self.book = body, ClassBook.of(body["data"]["classes"])
+            case "join":
+                self.members = tuple(sorted({*self.members, *body["sites"]}))
+            case "settings":
+                self.settings = body
+            case "round" if body["purpose"] == "train":
+                assert self.settings is not None
+                absent = set(body["absent"])
+                sites = tuple(site for site in self.members if site not in absent) if absent else self.members
+                self.rounds.append(PastRound(body["number"], self.settings, sites))
+                self.training_seconds += body["seconds"]
+            case "version":
+                self.version = Version.from_body(body)
+            case "request":
+                scope = Scope.from_body(body["scope"])
+                self.requests[body["request"]] = Request(
+                    body["request"], scope, body["reference"], body["received"]
+                )
+            case "withdrawal":
+                self.requests[body["request"]] = replace(self.requests[body["request"]], status="withdrawn")
+            case "erasure":
+                request = self.requests[body["request"]] = replace(
+                    self.requests[body["request"]], status="committed"
+                )
+                self.members = tuple(site for site in self.members if site not in request.scope.sites)
+                self.book = self.book.without(request.scope.classes)
+            case "purge":
+                self.requests[body["request"]] = replace(self.requests[body["request"]], status="done")
+            case "redefinition":
+                self.book = self.book.redefined(body["sources"])
+
+    def bodies(self, kind: str) -> list[dict[str, Any]]:
+        return [entry.body for entry in self.entries if entry.kind == kind]
+
+    def training_rounds(self) -> list[dict[str, Any]]:
+        return [body for body in self.bodies("round") if body["purpose"] == "train"]
+
+    def with_status(self, *statuses: str) -> list[Request]:
+        return [request for request in self.requests.values() if request.status in statuses]
+
+    def scopes(self, *statuses: str) -> list[Scope]:
+        return [request.scope for request in self.with_status(*statuses)]
+
+    def tokens(self, *statuses: str) -> tuple[str, ...]:
+        return tuple(scope.token for scope in self.scopes(*statuses) if scope.token)
+
+    @property
+    def erased_sites(self) -> set[str]:
+        return {site for scope in self.scopes("committed", "done") for site in scope.sites}
+
+    @property
+    def live_files(self) -> list[str]:
+        return self.version.files if self.version else []
