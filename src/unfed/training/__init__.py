@@ -1,0 +1,1 @@
+"""The round loop, and what is learned and measured along the way."""

@@ -1,0 +1,112 @@
+"""Strategies side by side on the project's own data, and what each site gains over training alone."""
+
+import time
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, get_args
+
+from unfed.config import Strategy, TrainingSettings
+from unfed.errors import unknown
+from unfed.models.model import Model
+from unfed.tasks import TEST_SITE, Rows
+from unfed.training.consortium import Consortium
+from unfed.training.rounds import Learner, Plan, play, play_round
+from unfed.training.tracking import MAIN, History, Tracker
+
+ALONE = "alone"
+NAMES = (*get_args(Strategy), ALONE)
+_HELD_BYTES = 2**26
+
+
+def compare_strategies(
+    consortium: Consortium, settings: TrainingSettings, names: Sequence[str]
+) -> list[dict[str, Any]]:
+    for name in names:
+        if name not in NAMES:
+            raise unknown("strategy", name, NAMES)
+    return [
+        _alone(consortium.unrecorded(), settings)
+        if name == ALONE
+        else _federated(consortium.unrecorded(), settings.model_copy(update={"strategy": name}))
+        for name in dict.fromkeys(names or NAMES)
+    ]
+
+
+def _federated(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
+    learner, tracker = Learner(MAIN, scored=True), Tracker(consortium, [], None)
+    entries = []
+    for number in range(1, settings.rounds + 1):
+        consortium.progress(settings.strategy, number - 1, settings.rounds)
+        entries.append(
+            play_round(consortium, [learner], Plan(number, settings, consortium.sites), "rehearsal")
+        )
+        tracker.note(entries[-1], learner.trained())
+        if number == settings.rounds or tracker.bytes_held > _HELD_BYTES:
+            tracker.measure()
+    consortium.progress(settings.strategy, settings.rounds, settings.rounds)
+    history, model = History.of(entries), learner.trained()
+    row: dict[str, Any] = {
+        "method": settings.strategy,
+        "seconds": sum(entry["seconds"] for entry in entries),
+        "rounds": settings.rounds,
+    }
+    row |= {name: value for name, value in history.rounds[-1].items() if name != "round"}
+    for name in ("global_accuracy", "negative_flip_rate", "backward_transfer"):
+        known = [found[name] for found in history.rounds if found[name] is not None]
+        row[f"mean_{name}"] = fmean(known) if known else None
+    row |= {
+        "aipfr": history.aipfr,
+        "consistency": history.consistency,
+        "global_auc": _global(consortium, [model])[1],
+    }
+    row["sites"] = _at_sites(consortium, dict.fromkeys(consortium.sites, model))
+    for site, accuracy in tracker.retention.local.items():
+        row["sites"].setdefault(site, {})["personal_accuracy"] = accuracy
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def _alone(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
+    """Each site trains for as many epochs as it would on average in the consortium, on its own rows only."""
+    sites, began = consortium.sites, time.perf_counter()
+    share = min(1.0, (settings.sites_per_round or len(sites)) / len(sites))
+    rounds = max(1, round(settings.rounds * share))
+    own = settings.model_copy(update={"strategy": "fedavg", "lr_decay": settings.lr_decay ** (1 / share)})
+    learners = {site: Learner(site, without=frozenset(sites) - {site}) for site in sites}
+    play(
+        consortium,
+        list(learners.values()),
+        [Plan(number, own, sites) for number in range(1, rounds + 1)],
+        ALONE,
+    )
+    seconds, models = (
+        time.perf_counter() - began,
+        {site: learner.trained() for site, learner in learners.items()},
+    )
+    at_sites = _at_sites(consortium, models)
+    local = [figures.setdefault("personal_accuracy", figures["accuracy"]) for figures in at_sites.values()]
+    accuracy, auc = _global(consortium, list(models.values()))
+    row = {
+        "method": ALONE,
+        "seconds": seconds,
+        "rounds": rounds,
+        "global_accuracy": accuracy,
+        "global_auc": auc,
+    }
+    row |= {"mean_local_accuracy": fmean(local), "worst_local_accuracy": min(local)} if local else {}
+    return {name: value for name, value in row.items() if value is not None} | {"sites": at_sites}
+
+
+def _global(consortium: Consortium, models: Sequence[Model]) -> tuple[float | None, float | None]:
+    """The models' mean accuracy and AUC on the test set, or else on all sites' holdout rows."""
+    found = consortium.evaluate(models, Rows("holdout"), [TEST_SITE] if consortium.has_test_set else None)
+    figures = [f for at in range(len(models)) if (f := found.figures(at)) is not None]
+    aucs = [f.auc for f in figures if f.auc is not None]
+    return fmean(f.accuracy for f in figures) if figures else None, fmean(aucs) if aucs else None
+
+
+def _at_sites(consortium: Consortium, models: dict[str, Model]) -> dict[str, dict[str, Any]]:
+    found = {
+        site: consortium.evaluate([model], Rows("holdout"), [site]).figures(0)
+        for site, model in models.items()
+    }
+    return {site: {"accuracy": f.accuracy, "auc": f.auc} for site, f in found.items() if f is not None}

@@ -1,0 +1,135 @@
+"""The sites as an algorithm sees them: who can take part, and the pooled answers to common questions."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from unfed import scores
+from unfed.federation import Federation
+from unfed.models.architecture import Architecture, architecture
+from unfed.models.model import Model
+from unfed.progress import Progress
+from unfed.store.ledger import Draft
+from unfed.tasks import Census, Evaluate, Measure, Moments, R, Rows, Sums, Tallies, Tally, Task, View
+from unfed.tensors import Array
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Several models on the same rows. Sites whose group was too small are left out."""
+
+    sites: dict[str, Tallies]
+
+    @property
+    def rows(self) -> int:
+        return sum(reply.rows for reply in self.sites.values())
+
+    def tally(self, model: int) -> Tally | None:
+        return scores.pool(reply.models[model] for reply in self.sites.values()) if self.sites else None
+
+    def figures(self, model: int) -> scores.Figures | None:
+        return None if (counts := self.tally(model)) is None else scores.figures(counts)
+
+    def at(self, site: str, model: int) -> scores.Figures | None:
+        return scores.figures(self.sites[site].models[model]) if site in self.sites else None
+
+    @cached_property
+    def drift(self) -> Array | None:
+        """[model, model]: the mean total variation between predictions; with two classes, mean |p − q|."""
+        sums = [reply.distances for reply in self.sites.values() if reply.distances is not None]
+        return np.sum(sums, 0) / self.rows if sums else None
+
+
+@dataclass(frozen=True)
+class Consortium:
+    federation: Federation
+    view: View
+    classes: tuple[str, ...]
+    """The outputs of a model that starts from nothing."""
+    census: dict[str, Census]
+    """The members whose data can be used."""
+    has_test_set: bool
+    progress: Progress
+    journal: list[Draft] = field(default_factory=list)
+    """The rounds played and not yet in the ledger."""
+    _moments: dict[str, Moments] = field(default_factory=dict)
+
+    @cached_property
+    def sites(self) -> tuple[str, ...]:
+        """Those with retained rows to train on."""
+        return tuple(sorted(site for site, census in self.census.items() if census.training_rows))
+
+    @cached_property
+    def holders(self) -> tuple[str, ...]:
+        """Those with rows that the request under way covers."""
+        return tuple(sorted(site for site, census in self.census.items() if census.forgotten_rows))
+
+    def unrecorded(self) -> "Consortium":
+        """The same sites, for rounds that belong to no model of the project."""
+        return replace(self, journal=[], _moments={})
+
+    def architecture(self, classes: Sequence[str]) -> Architecture:
+        return architecture(self.view.model, self.view.schema.input_shape, len(classes))
+
+    def ask(self, task: Task[R], sites: Iterable[str]) -> Iterator[tuple[str, R]]:
+        return self.federation.run(dict.fromkeys(sites, task))
+
+    def holding(self, rows: Rows) -> list[str]:
+        retained = [site for site, census in self.census.items() if census.rows and rows.side != "forgotten"]
+        return sorted({*retained, *(() if rows.side == "retained" else self.holders)})
+
+    def total(self, task: Task[Sums], sites: Iterable[str]) -> Sums:
+        """The sites' sums, added up. It has no arrays if no site had enough rows."""
+        rows, arrays = 0, list[Array]()
+        for _, reply in self.ask(task, sites):
+            if reply.rows:
+                rows += reply.rows
+                arrays = (
+                    [a + b for a, b in zip(arrays, reply.arrays, strict=True)] if arrays else [*reply.arrays]
+                )
+        return Sums(rows, tuple(arrays))
+
+    def evaluate(
+        self, models: Sequence[Model], rows: Rows, sites: Iterable[str] | None = None, *, drift: bool = False
+    ) -> Evaluation:
+        task = Evaluate(self.view, tuple(models), rows, drift)
+        replies = self.ask(task, self.holding(rows) if sites is None else sites)
+        return Evaluation({site: reply for site, reply in replies if reply.rows})
+
+    def scaler(self, sites: Sequence[str]) -> Array:
+        """Standardises inputs by their mean and spread over those sites' retained training rows."""
+        self._moments.update(
+            self.ask(Measure(self.view), [site for site in sites if site not in self._moments])
+        )
+        parts = [self._moments[site] for site in sorted(sites)]
+        counts = np.maximum(sum(part.counts for part in parts), 1)
+        mean = sum(part.counts * part.means for part in parts) / counts
+        spread = np.sqrt(
+            sum(part.squares + part.counts * (part.means - mean) ** 2 for part in parts) / counts
+        )
+        varies = spread > 1e-7 * np.abs(mean) + 1e-30
+        scaler = np.stack([mean, 1 / np.where(varies, spread, 1)]).astype(np.float32)
+        if self.view.schema.kind == "table":  # a rare category's flag would become a large input
+            scaler[:, self.view.schema.scaled_inputs :] = [[0], [1]]
+        return scaler
+
+    def class_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
+        rows = [self.census[site].training_rows for site in sites]
+        return np.array([sum(counts.get(name, 0) for counts in rows) for name in classes])
+
+    def with_classes(self, model: Model, sources: Mapping[str, Sequence[str]]) -> Model:
+        """`model` with new outputs, each the mean of the old ones that `sources` gives for it."""
+        mix = np.array([[old in olds for old in model.classes] for olds in sources.values()], float)
+        mix /= np.maximum(mix.sum(1, keepdims=True), 1)
+        weights = self.architecture(model.classes).remix_outputs(model.weights, mix)
+        return Model(weights, model.scaler, tuple(sources))
+
+    def with_threshold(self, model: Model, sites: Iterable[str]) -> Model:
+        """`model` with the threshold that suits those sites' validation rows."""
+        if len(model.classes) != 2:
+            return model
+        asked = [site for site in sites if site in self.sites]
+        counts = self.evaluate([model], Rows("validation"), asked).tally(0)
+        return replace(model, threshold=0.5 if counts is None else scores.best_threshold(counts))

@@ -1,0 +1,67 @@
+"""Fixing the terms that the sites agreed on, and taking sites in."""
+
+from dataclasses import replace
+from typing import Any
+
+from unfed.config import Settings
+from unfed.errors import InputError, RefusedError
+from unfed.store.ledger import Draft
+from unfed.store.state import State
+from unfed.tasks import TEST_SITE, Survey
+from unfed.training.consortium import Consortium
+from unfed.training.workspace import Accept, Workspace
+
+
+def terms(settings: Settings) -> dict[str, Any]:
+    """The settings that give the weights their meaning. How a file spells its values is not among them."""
+    data = settings.data.model_dump(mode="json", exclude={"labels", "decimal", "date_order", "missing"})
+    return {"data": data, "model": settings.model.model_dump(mode="json")}
+
+
+def check_terms(settings: Settings, state: State) -> None:
+    if state.terms is None:
+        return
+    for section, values in terms(settings).items():
+        for name, value in values.items():
+            then = state.terms[section].get(name, value)
+            if then != value or (isinstance(then, dict) and list(then) != list(value)):
+                way = "`unfed forget --class` or `unfed redefine`" if name == "classes" else "a new project"
+                raise InputError(
+                    f"{section}.{name} in unfed.toml has changed since training began, when it was {then!r}. "
+                    f"Put it back; that change needs {way}."
+                )
+
+
+def convene(workspace: Workspace, accept: Accept) -> tuple[Consortium, list[Draft]]:
+    """The members, and the sites in `unfed.toml` that are to become members with the entries that say so."""
+    state, view = workspace.state, workspace.view()
+    newcomers = sorted({*workspace.settings.sites} - {*state.members} - state.erased_sites)
+    gone = {site.casefold() for site in state.erased_sites}
+    if returning := [site for site in newcomers if site.casefold() in gone]:
+        raise RefusedError(f"Site {returning[0]} was erased, and an erased site can't join again.")
+    census = workspace.survey(view, [*state.members, *newcomers])
+    for site in newcomers:
+        if census[site].problem is not None:
+            raise InputError(f"Site {site}: {census[site].problem}")
+    if workspace.settings.test is not None:
+        [(_, found)] = workspace.federation.run({TEST_SITE: Survey(view)})
+        if found.problem is not None:
+            raise InputError(f"The test set: {found.problem}")
+
+    workspace.record_accepted(view, workspace.require_data(view, census, accept))
+    workspace.enrol(view, newcomers)
+    drafts: list[Draft] = [("terms", terms(workspace.settings))] if state.version is None else []
+    if newcomers:
+        drafts.append(("join", {"sites": {site: census[site].rows for site in newcomers}}))
+    census = {site: replace(found, changed=False) for site, found in census.items()}
+    return workspace.consortium(view, census, workspace.book.classes), drafts
+
+
+def everyone(workspace: Workspace) -> Consortium:
+    """All sites of `unfed.toml` as their data now stands, for a rehearsal that starts from nothing."""
+    view = workspace.view()
+    census = workspace.survey(view, {*workspace.settings.sites} - workspace.state.erased_sites)
+    for site, found in census.items():
+        if found.problem is not None:
+            raise InputError(f"Site {site}: {found.problem}")
+    return workspace.consortium(view, census, workspace.book.classes)

@@ -1,0 +1,153 @@
+"""`unfed train`: play the rounds that are left, and save the state every few seconds.
+
+Training is a function of the record and the data, so a run that resumes from a checkpoint ends
+on the same model as one that was never stopped.
+"""
+
+import time
+from dataclasses import dataclass
+
+from unfed.errors import RefusedError
+from unfed.scores import Figures
+from unfed.store.ledger import Draft
+from unfed.tasks import TEST_SITE, Rows
+from unfed.training import personal, standbys
+from unfed.training.consortium import Consortium
+from unfed.training.membership import convene
+from unfed.training.rounds import Learner, Plan, play, play_round
+from unfed.training.trace import Trace
+from unfed.training.tracking import MAIN, Tracker
+from unfed.training.workspace import Accept, Workspace
+
+_CHECKPOINT_SECONDS, _CHECKPOINT_BYTES = 5.0, 2**26
+
+
+@dataclass(frozen=True)
+class Trained:
+    rounds: int
+    """How many the model has had in all."""
+    new_rounds: int
+    seconds: float
+    version: int
+    threshold: float | None
+    holdout: Figures | None
+    test: Figures | None
+    sites: dict[str, Figures | None]
+    personal_accuracy: dict[str, float | None]
+    standbys: list[str]
+    notes: list[str]
+
+
+def train(workspace: Workspace, accept: Accept) -> Trained:
+    consortium, joining = convene(workspace, accept)
+    if not consortium.sites:
+        raise RefusedError("No site has rows to train on.")
+    done, began = len(workspace.state.rounds), time.perf_counter()
+    run = _Run(workspace, consortium, joining)
+    run.rebuild_standbys()
+    run.play(range(done + 1, workspace.settings.training.rounds + 1))
+    personal_accuracy = personal.refresh(workspace, consortium)
+    seconds = time.perf_counter() - began
+
+    model, version = run.main.trained(), workspace.version
+    holdout = consortium.evaluate([model], Rows("holdout"))
+    test = consortium.evaluate([model], Rows("holdout"), [TEST_SITE] if consortium.has_test_set else [])
+    return Trained(
+        rounds=version.rounds,
+        new_rounds=version.rounds - done,
+        seconds=seconds,
+        version=version.number,
+        threshold=model.threshold if len(model.classes) == 2 else None,
+        holdout=holdout.figures(0),
+        test=test.figures(0),
+        sites={site: holdout.at(site, 0) for site in consortium.census},
+        personal_accuracy=personal_accuracy,
+        standbys=sorted(version.standbys),
+        notes=_notes(workspace, consortium, done),
+    )
+
+
+class _Run:
+    def __init__(self, workspace: Workspace, consortium: Consortium, joining: list[Draft]) -> None:
+        self.workspace, self.consortium = workspace, consortium
+        settings, state, files = workspace.settings, workspace.state, workspace.store.files
+        self.main = Learner(MAIN, scored=settings.training.track)
+        self.residue: list[int] = []
+        self.main.trace = Trace.start(files, settings.erasure.keep, len(state.rounds) + 1)
+        if (version := state.version) is not None:
+            self.main.model, self.main.sites = workspace.load(version.model), set(version.model.sites)
+            self.residue = version.model.residue
+            if version.trace is not None and version.trace["level"] == settings.erasure.keep:
+                self.main.trace = Trace.open(files, version.trace)
+        # A first run that fails leaves no entry, so its terms and sites can still be changed.
+        consortium.journal.extend(joining)
+        self.members = sorted({*state.members, *consortium.census})
+        self.standbys = standbys.learners(workspace, consortium, self.members)
+        self.tracker = Tracker(consortium, state.training_rounds(), self.main.model)
+
+    def rebuild_standbys(self) -> None:
+        if self.main.model is None or (version := self.workspace.state.version) is None:
+            return
+        if lacking := [learner for learner in self.standbys.values() if learner.model is None]:
+            play(self.consortium, lacking, self.workspace.plans(), "standbys")
+        ready = {site for site, learner in self.standbys.items() if learner.model is not None}
+        level = version.trace and version.trace["level"]
+        if ready != set(version.standbys) or level not in (None, self.workspace.settings.erasure.keep):
+            self.checkpoint("standbys", version.rounds)
+
+    def play(self, numbers: range) -> None:
+        consortium, settings = self.consortium, self.workspace.settings.training
+        recorded = settings.model_dump(mode="json")
+        if numbers and recorded != self.workspace.state.settings:
+            consortium.journal.append(("settings", recorded))
+        absent = [site for site in self.members if site not in consortium.census]
+        saved = time.perf_counter()
+        for number in numbers:
+            consortium.progress("train", number - 1, settings.rounds)
+            plan = Plan(number, settings, consortium.sites)
+            entry = play_round(consortium, [self.main, *self.standbys.values()], plan, "train")
+            entry["absent"] = absent
+            if settings.track:
+                self.tracker.note(entry, self.main.trained())
+            due = (
+                time.perf_counter() - saved > _CHECKPOINT_SECONDS
+                or self.tracker.bytes_held > _CHECKPOINT_BYTES
+            )
+            if due or number == settings.rounds:
+                self.checkpoint("train", number)
+                consortium.progress("train", number, settings.rounds)
+                saved = time.perf_counter()
+        if any(kind == "join" for kind, _ in consortium.journal):
+            self.workspace.commit(*(draft for draft in consortium.journal if draft[0] == "join"))
+
+    def checkpoint(self, reason: str, rounds: int) -> None:
+        workspace, consortium, main = self.workspace, self.consortium, self.main
+        self.tracker.measure()
+        for learner in (*([main] if reason == "train" else []), *self.standbys.values()):
+            if learner.model is not None:
+                learner.model = consortium.with_threshold(learner.model, learner.sites)
+        stored = {
+            site: workspace.put(s.model, s.sites) for site, s in self.standbys.items() if s.model is not None
+        }
+        model = workspace.put(main.trained(), main.sites, self.residue)
+        trace = main.trace.save() if main.trace else None
+        version = workspace.next_version(
+            reason, rounds, model, stored, trace if trace and trace["files"] else None
+        )
+        workspace.commit(*consortium.journal, version)
+        consortium.journal.clear()
+        workspace.store.sweep(workspace.state)
+
+
+def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]:
+    state, notes = workspace.state, []
+    if done >= workspace.settings.training.rounds:
+        notes.append(f"The model already has its {done} rounds. Raise training.rounds to train further.")
+    for request in state.with_status("pending"):
+        notes.append(f"Request {request.number} ({request.scope}) is pending, so its data sat out.")
+    lanes = [entry["lanes"].get(MAIN, {}) for entry in state.training_rounds()[done:]]
+    if dropped := sorted({site for lane in lanes for site in lane.get("dropped", ())}):
+        notes.append(f"Updates that were not finite were dropped. They came from {', '.join(dropped)}.")
+    if idle := [site for site in consortium.census if site not in consortium.sites]:
+        notes.append(f"No rows to train on at {', '.join(idle)}.")
+    return notes

@@ -1,0 +1,28 @@
+"""Standbys: for each site, a model trained exactly as if that site had never joined."""
+
+from collections.abc import Sequence
+
+from unfed.training.consortium import Consortium
+from unfed.training.rounds import Learner
+from unfed.training.workspace import Workspace
+
+# Up to here, the model and all its standbys train in about the time of an ordinary loop for the model alone.
+_MOST_SITES, _MOST_WEIGHTS = 8, 50_000
+
+
+def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> list[str]:
+    """The sites that are to have a standby."""
+    setting = workspace.settings.erasure.standbys
+    network = consortium.architecture(consortium.classes)
+    cheap = network.stackable and network.layout.size <= _MOST_WEIGHTS and len(members) <= _MOST_SITES
+    return list(members) if len(members) > 1 and (cheap if setting == "auto" else setting) else []
+
+
+def learners(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> dict[str, Learner]:
+    """Each wanted standby as it was stored, or without a model where it has to start from round zero."""
+    version, found = workspace.state.version, {}
+    for site in _wanted(workspace, consortium, members):
+        found[site] = learner = Learner(f"without {site}", without=frozenset([site]))
+        if version is not None and (stored := version.standbys.get(site)) is not None:
+            learner.model, learner.sites = workspace.load(stored), set(stored.sites)
+    return found

@@ -1,0 +1,139 @@
+"""A project opened for work: its settings, its state and its sites."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from unfed.config import Settings, TrainingSettings
+from unfed.errors import InputError, RefusedError
+from unfed.federation import Federation
+from unfed.models.model import Model
+from unfed.progress import Progress
+from unfed.store.classes import ClassBook
+from unfed.store.ledger import Draft
+from unfed.store.state import Scope, State, Stored, Version
+from unfed.store.store import Store
+from unfed.tasks import TEST_SITE, Census, Enrol, Survey, View
+from unfed.training.consortium import Consortium
+from unfed.training.rounds import Plan
+
+
+@dataclass(frozen=True)
+class Accept:
+    """What the user has agreed to go on with."""
+
+    changed: bool = False
+    missing: bool = False
+
+
+@dataclass(frozen=True)
+class Workspace:
+    settings: Settings
+    store: Store
+    state: State
+    federation: Federation
+    progress: Progress
+
+    def commit(self, *drafts: Draft) -> None:
+        self.store.commit(self.state, drafts)
+
+    @property
+    def version(self) -> Version:
+        if self.state.version is None:
+            raise RefusedError("There is no model yet. Run `unfed train` first.")
+        return self.state.version
+
+    def load(self, stored: Stored) -> Model:
+        return Model.from_bytes(self.store.files.checked(stored.file).read_bytes())
+
+    def put(self, model: Model, sites: Iterable[str], residue: Iterable[int] = ()) -> Stored:
+        return Stored(self.store.files.put(model.to_bytes()), sorted(sites), sorted(residue))
+
+    def next_version(
+        self,
+        reason: str,
+        rounds: int,
+        model: Stored,
+        standbys: dict[str, Stored],
+        trace: dict[str, Any] | None,
+    ) -> Draft:
+        number = 1 + (self.state.version.number if self.state.version else 0)
+        return "version", asdict(Version(number, reason, rounds, model, standbys, trace))
+
+    def plans(self) -> list[Plan]:
+        """The record that a retrain replays."""
+        parsed = {id(past.settings): past.settings for past in self.state.rounds}
+        settings = {at: TrainingSettings.model_validate(raw) for at, raw in parsed.items()}
+        return [Plan(past.number, settings[id(past.settings)], past.sites) for past in self.state.rounds]
+
+    @property
+    def book(self) -> ClassBook:
+        return self.state.book if self.state.terms else ClassBook.of(self.settings.data.classes)
+
+    def view(self, scope: Scope | None = None, book: ClassBook | None = None) -> View:
+        """The data without all that is erased or waiting to be, and with `scope` set apart."""
+        scope, book = scope or Scope(), book or self.book
+        waiting = {name for other in self.state.scopes("pending") for name in other.classes} - {
+            *scope.classes
+        }
+        return View(
+            self.settings.data,
+            self.settings.model,
+            self.settings.audit.min_group,
+            classes_of={label: None if name in waiting else name for label, name in book.classes_of.items()},
+            erased_labels=book.erased,
+            absent_people=tuple(
+                t for t in self.state.tokens("pending", "committed", "done") if t != scope.token
+            ),
+            forgotten_sites=scope.sites,
+            forgotten_classes=scope.classes,
+            forgotten_people=(scope.token,) if scope.token else (),
+        )
+
+    def survey(self, view: View, sites: Iterable[str]) -> dict[str, Census]:
+        """How each site's data stands. Sites whose own erasure is pending sit out, unless it is the one at hand."""
+        waiting = {site for scope in self.state.scopes("pending") for site in scope.sites} - {
+            *view.forgotten_sites
+        }
+        asked = [site for site in sites if site not in waiting]
+        return dict(self.federation.run(dict.fromkeys(asked, Survey(view))))
+
+    def consortium(self, view: View, census: dict[str, Census], classes: Sequence[str]) -> Consortium:
+        usable = {site: found for site, found in census.items() if found.problem is None}
+        has_test_set = self.settings.test is not None
+        if has_test_set:
+            [(_, found)] = self.federation.run({TEST_SITE: Survey(view)})
+            has_test_set = found.problem is None
+        return Consortium(self.federation, view, tuple(classes), usable, has_test_set, self.progress)
+
+    def members(self) -> Consortium:
+        """The members as they stand, with no request under way."""
+        view = self.view()
+        return self.consortium(view, self.survey(view, self.state.members), self.book.classes)
+
+    def require_data(self, view: View, census: dict[str, Census], accept: Accept) -> dict[str, list[str]]:
+        """Stop at a member whose data is missing or changed, unless that is accepted. Returns what was."""
+        members = {site: census[site] for site in self.state.members if site in census}
+        members = {site: found for site, found in members.items() if site not in view.forgotten_sites}
+        missing = [site for site, found in members.items() if found.problem is not None]
+        changed = [site for site, found in members.items() if found.changed]
+        if missing and not accept.missing:
+            raise InputError(
+                f"Site {missing[0]} can't take part. {members[missing[0]].problem}\n"
+                "Put that right, or pass --accept-missing to go on without it. That is recorded."
+            )
+        if changed and not accept.changed:
+            raise RefusedError(
+                f"The data of {', '.join(changed)} is no longer what was trained on.\n"
+                "Restore it, or pass --accept-changed to use it as it now is. That is recorded."
+            )
+        return {"missing": missing, "changed": changed}
+
+    def record_accepted(self, view: View, accepted: dict[str, list[str]]) -> None:
+        if any(accepted.values()):
+            # The ledger comes first: after a crash between the two, the user is asked again.
+            self.commit(("acceptance", accepted))
+            self.enrol(view, accepted["changed"])
+
+    def enrol(self, view: View, sites: Iterable[str]) -> None:
+        dict(self.federation.run(dict.fromkeys(sites, Enrol(view))))
