@@ -1,0 +1,1 @@
+"""Tests of an erasure, and the verdicts that they allow."""

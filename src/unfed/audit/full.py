@@ -1,0 +1,49 @@
+"""The full audit: train reference retrains, and set each result among them."""
+
+from collections.abc import Sequence
+
+from unfed.audit.drift import drift
+from unfed.audit.evidence import Evidence, weigh
+from unfed.audit.membership import attacks
+from unfed.audit.probe import probe
+from unfed.audit.relearning import relearning
+from unfed.config import AuditSettings
+from unfed.models.model import Model
+from unfed.training.consortium import Consortium
+from unfed.training.rounds import Learner, Plan, play
+
+# 19 is the fewest with which a rank test reaches p = 0.05.
+_SMALL_MODEL_REFERENCES, _LARGE_MODEL_REFERENCES = 19, 5
+
+
+def quick(exact: bool) -> Evidence:
+    if exact:
+        return Evidence(
+            "clear", "The erased data had no part in this model. That is by construction, not by test."
+        )
+    return Evidence("inconclusive", "A quick audit does not test for forgetting. `--audit full` does.")
+
+
+def train_references(consortium: Consortium, plans: Sequence[Plan], policy: AuditSettings) -> list[Model]:
+    """Retrains with seeds of their own, shared with neither the project's model nor each other."""
+    count = policy.references
+    if count == "auto":
+        small = consortium.architecture(consortium.classes).stackable
+        count = _SMALL_MODEL_REFERENCES if small else _LARGE_MODEL_REFERENCES
+    references = [Learner(f"reference {number}", variant=number) for number in range(1, count + 1)]
+    play(consortium.unrecorded(), references, plans, "references")
+    return [reference.trained() for reference in references]
+
+
+def examine(
+    consortium: Consortium,
+    untouched: Model,
+    results: Sequence[Model],
+    references: Sequence[Model],
+    policy: AuditSettings,
+) -> list[Evidence]:
+    models, count = [untouched, *results, *references], len(references)
+    measurements = [*drift(consortium, models, count), *attacks(consortium, models, count)]
+    if consortium.view.forgotten_classes:
+        measurements += [probe(consortium, models), relearning(consortium, models)]
+    return [weigh(measurements, at, count, policy.significance) for at in range(1, len(results) + 1)]

@@ -1,0 +1,63 @@
+"""Can a linear classifier still find an erased class in a model's last features?
+
+A retrain's features also separate a class that it never saw, so only the excess over the retrains counts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from unfed.audit.drift import TOO_FEW
+from unfed.audit.evidence import Measurement
+from unfed.models.model import Model
+from unfed.scores import auc
+from unfed.tasks import Features, Rows, Side
+from unfed.tensors import Array
+from unfed.training.consortium import Consortium
+
+_NAME, _UNIT = "linear probe", "AUC for the erased class"
+_ROWS_A_SITE, _RIDGE = 512, 1e-3
+_SIDES: tuple[Side, Side] = ("retained", "forgotten")
+
+
+def probe(consortium: Consortium, models: Sequence[Model]) -> Measurement:
+    if consortium.architecture(models[0].classes).head is None:
+        return Measurement(_NAME, _UNIT, None, "The model does not end in a linear layer with a bias.")
+    groups = [Rows("train", side, _ROWS_A_SITE) for side in _SIDES]
+    sums = [
+        consortium.total(Features(consortium.view, tuple(models), r), consortium.holding(r)) for r in groups
+    ]
+    if not all(side.rows for side in sums):
+        return Measurement(_NAME, _UNIT, None, TOO_FEW)
+    probes = []
+    for at, model in enumerate(models):
+        means = [side.arrays[2 * at] / side.rows for side in sums]
+        scatter = sum(
+            side.arrays[2 * at + 1] / side.rows - np.outer(mean, mean)
+            for side, mean in zip(sums, means, strict=True)
+        )
+        probes.append(_with_discriminant(consortium, model, means, np.asarray(scatter) / 2))
+
+    held_out = [consortium.evaluate(probes, Rows("holdout", side)) for side in _SIDES]
+    values = []
+    for at in range(len(models)):
+        rest, erased = (side.tally(at) for side in held_out)
+        if rest is None or erased is None:
+            return Measurement(_NAME, _UNIT, None, TOO_FEW)
+        values.append(auc(rest.scores[1].sum(0), erased.scores[1].sum(0)))
+    return Measurement(_NAME, _UNIT, np.array(values))
+
+
+def _with_discriminant(consortium: Consortium, model: Model, means: list[Array], covariance: Array) -> Model:
+    """`model` with Fisher's discriminant as its head, so that the sites evaluate it like any other model."""
+    ridge = _RIDGE * np.trace(covariance) / len(covariance) + 1e-12
+    direction = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means[1] - means[0])
+    # With the two means at ±2 the scores fall where the histogram's bins are narrow.
+    direction *= 4 / max(float(direction @ (means[1] - means[0])), 1e-12)
+    network = consortium.architecture(model.classes)
+    weights = network.remix_outputs(model.weights, np.zeros((2, len(model.classes))))
+    head = network.with_outputs(2).head
+    assert head is not None
+    head[0].of(weights)[1], head[1].of(weights)[1] = direction, -direction @ (means[0] + means[1]) / 2
+    return replace(model, weights=weights, classes=("the rest", "the erased"))

@@ -1,0 +1,63 @@
+"""How well models serve the sites that remain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unfed.models.model import Model
+from unfed.scores import Figures
+from unfed.tasks import TEST_SITE, Rows
+from unfed.training.consortium import Consortium
+
+
+@dataclass(frozen=True)
+class Utility:
+    """Figures on retained holdout rows. A group below the minimum size has None."""
+
+    pooled: Figures | None
+    test: Figures | None
+    sites: dict[str, Figures | None]
+    worst_site: str | None
+
+
+def headline(figures: Figures, classes: int) -> tuple[str, float]:
+    """The figure that budgets are stated in. With two classes, accuracy says little when one is rare."""
+    return (
+        ("AUC", figures.auc) if classes == 2 and figures.auc is not None else ("accuracy", figures.accuracy)
+    )
+
+
+def assess(consortium: Consortium, models: Sequence[Model]) -> list[Utility]:
+    rows = Rows("holdout")
+    holdout = consortium.evaluate(models, rows)
+    test = consortium.evaluate(models, rows, [TEST_SITE] if consortium.has_test_set else [])
+    found = []
+    for at in range(len(models)):
+        sites = {site: holdout.at(site, at) for site in consortium.holding(rows)}
+        scores = {site: headline(f, len(consortium.classes))[1] for site, f in sites.items() if f is not None}
+        found.append(
+            Utility(
+                holdout.figures(at),
+                test.figures(at),
+                sites,
+                min(scores, key=scores.__getitem__, default=None),
+            )
+        )
+    return found
+
+
+def forget_accuracies(consortium: Consortium, models: Sequence[Model]) -> list[float | None]:
+    """Accuracy on held-out rows of the erased data: the test set's for a class, if there is one."""
+    rows = Rows("holdout", "forgotten")
+    on_test = consortium.has_test_set and bool(consortium.view.forgotten_classes)
+    found = consortium.evaluate(models, rows, [TEST_SITE] if on_test else None)
+    return [None if (figures := found.figures(at)) is None else figures.accuracy for at in range(len(models))]
+
+
+def over_budget(before: Figures | None, after: Figures | None, classes: int, budget: float) -> str | None:
+    """How the utility budget is broken, if it is known to be."""
+    if before is None or after is None:
+        return None
+    (name, was), (_, now) = headline(before, classes), headline(after, classes)
+    if was - now <= budget:
+        return None
+    return f"{name} on retained rows would fall from {was:.3f} to {now:.3f}, past the budget of {budget:g}"
