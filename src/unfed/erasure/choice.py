@@ -1,0 +1,41 @@
+"""Which method a request gets, and why."""
+
+from unfed.erasure.case import Case, Method
+from unfed.erasure.methods import METHODS
+from unfed.errors import RefusedError, unknown
+
+# Best first, as the benchmarks rank them. The last of each needs nothing.
+_APPROXIMATE = {"site": ("finetune",), "class": ("shapley", "finetune")}
+
+
+def named(name: str, case: Case) -> Method:
+    if name not in METHODS:
+        raise unknown("method", name, ["auto", *METHODS])
+    if (missing := METHODS[name].lacks(case)) is not None:
+        usable = ", ".join(method.name for method in METHODS.values() if method.lacks(case) is None)
+        raise RefusedError(f"{name} can't erase {case.scope}: {missing}. These can: {usable}.")
+    return METHODS[name]
+
+
+def choose(name: str, case: Case, training_seconds: float) -> tuple[Method, str]:
+    if name != "auto":
+        return named(name, case), "You chose it."
+    if METHODS["standby"].lacks(case) is None:
+        return METHODS["standby"], "A model that never saw this data is ready."
+    if case.scope.kind == "people":
+        return METHODS["retrain"], "People are always erased exactly, unless you choose another method."
+    budget = case.settings.erasure.exact_budget
+    took = (
+        f"Training took {training_seconds:.3g} s"
+        if training_seconds < 1000
+        else f"Training took {training_seconds:,.0f} s"
+    )
+    if training_seconds <= budget:
+        return METHODS["retrain"], f"{took}, which is within erasure.exact_budget ({budget:g} s)."
+    method = next(
+        METHODS[name] for name in _APPROXIMATE[case.scope.kind] if METHODS[name].lacks(case) is None
+    )
+    return (
+        method,
+        f"{took}, past erasure.exact_budget ({budget:g} s), and this is the best method that does not retrain.",
+    )

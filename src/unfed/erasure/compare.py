@@ -1,0 +1,196 @@
+"""`unfed compare`: rehearse a request with several methods. Nothing is changed."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, stdev
+from typing import Any
+
+from unfed.audit import full
+from unfed.audit.membership import attacks
+from unfed.audit.probe import probe
+from unfed.audit.utility import assess, forget_accuracies
+from unfed.erasure.attempt import Attempt, attempt, open_case
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.erasure.choice import named
+from unfed.erasure.methods import METHODS
+from unfed.errors import RefusedError
+from unfed.models.model import Model
+from unfed.store.state import Scope
+from unfed.tasks import Rows
+from unfed.training.rounds import Learner, play
+from unfed.training.trace import Trace
+from unfed.training.tracking import MAIN
+from unfed.training.workspace import Accept, Workspace
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    scope: str
+    rows: list[Row]
+    """One for each method, `none` first. Over several seeds a figure is the mean, and `spread` has its deviation."""
+    noise_floor: float | None = None
+    """The drift between two retrains with different seeds. The rows' drift is from the retrain with the same seed."""
+    seeds: int = 1
+    skipped: dict[str, str] = field(default_factory=dict)
+    runs: list[list[Row]] = field(default_factory=list)
+    """The rows of each seed."""
+    models: dict[str, Model] = field(default_factory=dict, repr=False, metadata={"json": False})
+    """Each method's model for the first seed, with the erased classes' outputs where it left any."""
+
+
+def compare(
+    workspace: Workspace, scope: Scope, names: Sequence[str], depth: str, seeds: int, accept: Accept
+) -> Comparison:
+    first, census = open_case(workspace, scope)
+    workspace.require_data(first.consortium.view, census, accept)
+    fitting = [method for method in METHODS.values() if scope.kind in method.erases]
+    methods = [named(name, first) for name in dict.fromkeys(names) if name != "none"] if names else fitting
+    skipped = {method.name: missing for method in methods if (missing := method.lacks(first)) is not None}
+
+    runs, floors, models = [], [], dict[str, Model]()
+    for shift in range(seeds):
+        case, seconds = (
+            _trained_anew(workspace, first, shift) if shift else (first, workspace.state.training_seconds)
+        )
+        attempts = {
+            "none": Attempt(Outcome(case.untouched, len(case.plans)), case.untouched, case.untouched, seconds)
+        }
+        # The retrain comes last: no method can have seen it.
+        for method in sorted(
+            {*methods, METHODS["retrain"]}, key=lambda method: (method.name == "retrain", method.name)
+        ):
+            if method.name not in skipped and (found := _try(case, method, skipped)) is not None:
+                attempts[method.name] = found
+        order = ["none", *(method.name for method in methods), "retrain"]
+        rows, floor = _measure(case, {name: attempts[name] for name in order if name in attempts}, depth)
+        runs.append(rows)
+        floors += [] if floor is None else [floor]
+        models = models or {name: found.with_outputs for name, found in attempts.items()}
+    return Comparison(
+        str(scope), summarise(runs), fmean(floors) if floors else None, seeds, skipped, runs, models
+    )
+
+
+def side_by_side(by_class: Mapping[str, Comparison]) -> Comparison:
+    rows = [{"class": name, **row} for name, found in by_class.items() for row in found.rows]
+    skipped = {
+        f"{method} for {name}": why
+        for name, found in by_class.items()
+        for method, why in found.skipped.items()
+    }
+    return Comparison(
+        "each class", rows, seeds=max(found.seeds for found in by_class.values()), skipped=skipped
+    )
+
+
+def summarise(runs: Sequence[Sequence[Row]]) -> list[Row]:
+    """The mean of each figure over the runs, for the methods that all of them have."""
+    if len(runs) == 1:
+        return list(runs[0])
+    by_method = [
+        [row for run in runs for row in run if row["method"] == first["method"]] for first in runs[0]
+    ]
+    return [_mean(rows) for rows in by_method if len(rows) == len(runs)]
+
+
+def _mean(rows: Sequence[Row]) -> Row:
+    mean: Row = {}
+    for key in [key for key in rows[0] if all(row.get(key) is not None for row in rows)]:
+        values = [row[key] for row in rows]
+        if key == "verdict":
+            mean[key] = min(values, key=("residue", "inconclusive", "clear").index)  # the gravest
+        elif isinstance(values[0], dict):
+            mean[key] = _mean(values)
+        elif type(values[0]) in (int, float):
+            mean[key], mean.setdefault("spread", {})[key] = fmean(values), stdev(values)
+        elif isinstance(values[0], str | bool):
+            mean[key] = values[0]
+    return mean
+
+
+def _try(case: Case, method: Method, skipped: dict[str, str]) -> Attempt | None:
+    try:
+        # A case of its own, so that no method's time gains from what another has worked out.
+        return attempt(replace(case, consortium=case.consortium.unrecorded()), method)
+    except RefusedError as error:
+        if method.name == "retrain":
+            raise
+        skipped[method.name] = str(error)
+        return None
+
+
+def _trained_anew(workspace: Workspace, case: Case, shift: int) -> tuple[Case, float]:
+    """The same request against the model that another seed would have given."""
+    view = workspace.view(case.scope)
+    view = replace(view, forgotten_sites=(), forgotten_classes=(), forgotten_people=())
+    everyone = workspace.consortium(
+        view, workspace.survey(view, case.consortium.census), workspace.book.classes
+    )
+    if lacking := sorted({*case.scope.sites} - {*everyone.sites}):
+        raise RefusedError(
+            f"Other seeds need the data of {', '.join(lacking)}, to train the model that it then leaves."
+        )
+    plans = [
+        replace(p, settings=p.settings.model_copy(update={"seed": p.settings.seed + shift}))
+        for p in case.plans
+    ]
+    main = Learner(MAIN, trace=Trace.start(case.files, case.settings.erasure.keep, first_round=1))
+    standbys = [Learner("standby", without=frozenset(case.scope.sites))] if case.open_standby else []
+    began = time.perf_counter()
+    play(everyone, [main, *standbys], plans, f"seed {plans[0].settings.seed}")
+    for learner in (main, *standbys):
+        learner.model = everyone.with_threshold(learner.trained(), learner.sites)
+    anew = replace(case, plans=plans, untouched=main.trained(), open_trace=lambda: main.trace)
+    return replace(
+        anew, open_standby=(lambda: standbys[0]) if standbys else None
+    ), time.perf_counter() - began
+
+
+def _measure(case: Case, attempts: dict[str, Attempt], depth: str) -> tuple[list[Row], float | None]:
+    consortium, policy, names = case.consortium, case.settings.audit, list(attempts)
+    models, retrain = [found.model for found in attempts.values()], names.index("retrain")
+    exact = [name != "none" and METHODS[name].exact for name in names]
+    evidence, others = [full.quick(flag) for flag in exact], list[Model]()
+    if depth == "full":
+        others = full.train_references(consortium, case.plans, policy)
+        evidence = full.examine(consortium, case.untouched, models, others, policy)
+    elif not case.scope.classes:
+        others = full.train_references(consortium, case.plans, policy.model_copy(update={"references": 1}))
+
+    with_outputs = [found.with_outputs for found in attempts.values()]
+    kept = [
+        found.test or found.pooled if case.scope.classes else found.pooled
+        for found in assess(consortium, with_outputs if case.scope.classes else models)
+    ]
+    columns: dict[str, Sequence[Any]] = {
+        "method": names,
+        "exact": exact,
+        "seconds": [found.seconds for found in attempts.values()],
+        "rounds": [found.outcome.rounds for found in attempts.values()],
+        "verdict": [found.verdict for found in evidence],
+        "forget_accuracy": forget_accuracies(consortium, with_outputs),
+        "retain_accuracy": [figures and figures.accuracy for figures in kept],
+        "keep_f1": [figures and figures.f1 for figures in kept],
+        "keep_auc": [figures and figures.auc for figures in kept],
+        "details": [found.outcome.details or None for found in attempts.values()],
+        "evidence": [found if depth == "full" else None for found in evidence],
+    }
+    floor = None
+    if (
+        others
+        and (drift := consortium.evaluate([*models, others[0]], Rows("holdout"), drift=True).drift)
+        is not None
+    ):
+        columns["drift"], floor = drift[retrain, :-1].tolist(), float(drift[retrain, -1])
+    if (aucs := attacks(consortium, models, 0)[0].values) is not None:
+        columns["mia_auc"] = aucs.tolist()
+    if case.scope.classes and (found := probe(consortium, models).values) is not None:
+        columns["probe_auc"], columns["probe_excess"] = found.tolist(), (found - found[retrain]).tolist()
+    rows = [
+        {key: values[at] for key, values in columns.items() if values[at] is not None}
+        for at in range(len(names))
+    ]
+    return rows, floor

@@ -1,0 +1,25 @@
+"""Our reading of Xu et al. (2024): train only the channels that the class depends on, under wrong labels.
+
+How much a channel's ablation hurts the class is estimated to first order, in one backward pass.
+"""
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.erasure.pruning import channel_weights, top
+from unfed.tasks import Ablate, Rows
+
+_SHARE, _ROUNDS, _ROWS = 0.2, 4, 1024
+
+
+def de_un(case: Case) -> Outcome:
+    rows = case.capped(Rows(side="forgotten"), _ROWS)
+    harms = case.means(Ablate(case.consortium.view, case.start, rows), rows)
+    trainable = channel_weights(case.network, [top(harm, _SHARE) for harm in harms])
+    rounds = case.rounds(_ROUNDS)
+    [model] = case.recover(
+        [case.start], rounds, case.recipe(mislabel_forgotten=True, trust_cap=0.0), trainable
+    )
+    return Outcome(model, rounds, {"share": _SHARE})
+
+
+METHOD = Method("de-un", de_un, ("class",), (needs.forgotten_rows, needs.hidden_layers))

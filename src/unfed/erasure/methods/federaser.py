@@ -1,0 +1,61 @@
+"""FedEraser (Liu et al. 2021): rebuild the model from its initial weights, calibrating every second logged round.
+
+Each remaining site trains half its local steps. That gives the direction of its update, and the
+logged one gives each tensor's length.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.keys import key
+from unfed.tasks import Train
+from unfed.tensors import Array, Layout
+from unfed.training import strategies
+from unfed.training.average import Average
+from unfed.training.rounds import Learner, lane
+
+
+def federaser(case: Case) -> Outcome:
+    consortium, trace, layout = case.consortium, case.trace, case.network.layout
+    assert trace is not None
+    model = case.start.with_weights(case.network.initial_weights(key(case.plans[0].settings.seed, 0)))
+    plans = case.plans[::2]
+    for done, plan in enumerate(plans):
+        consortium.progress("calibration", done, len(plans))
+        sites = [site for site in consortium.sites if trace.has_update(plan.number, site)]
+        average = Average(layout)
+        if plan.number == 1:
+            for site in sites:
+                average.add(trace.update(1, site), sum(consortium.census[site].training_rows.values()))
+        elif sites:
+            recipe = strategies.recipe(plan.settings, plan.number)
+            sent = lane(
+                consortium,
+                Learner("", model),
+                plan,
+                replace(recipe, epochs=recipe.epochs / 2),
+                consortium.sites,
+            )
+            for site, reply in consortium.ask(Train(consortium.view, (sent,)), sites):
+                if (update := reply.lanes[0]) is not None and np.isfinite(update.delta).all():
+                    average.add(
+                        _at_length_of(trace.update(plan.number, site), update.delta, layout), update.rows
+                    )
+        if average.weight:
+            model = model.moved(average.delta())
+    consortium.progress("calibration", len(plans), len(plans))
+    return Outcome(model, len(plans) - 1)
+
+
+def _at_length_of(logged: Array, direction: Array, layout: Layout) -> Array:
+    scaled = direction.copy()
+    for slot in layout.slots:
+        if slot.role == "trainable" and (length := np.linalg.norm(direction[slot.span])) > 0:
+            scaled[slot.span] *= np.linalg.norm(logged[slot.span]) / length
+    return scaled
+
+
+METHOD = Method("federaser", federaser, ("site",), (needs.every_update,))

@@ -1,0 +1,12 @@
+"""More rounds, without the erased data."""
+
+from unfed.erasure.case import Case, Method, Outcome
+
+
+def finetune(case: Case) -> Outcome:
+    rounds = case.rounds(1 if case.scope.classes else max(1, len(case.plans) // 10))
+    [model] = case.recover([case.start], rounds, case.recipe())
+    return Outcome(model, rounds)
+
+
+METHOD = Method("finetune", finetune, ("site", "class", "people"))

@@ -1,0 +1,57 @@
+"""Shapley-guided pruning as Kundalwal et al. published it.
+
+Each site that holds the class scores every weight by |g ⊙ θ| under random zeroing, zeroes its own
+top 1%, and fine-tunes; the sites' models are then averaged. We differ in two ways: a site scores
+on at most 64 rows, and one that lacks the class fine-tunes too, where the authors' code skips it.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.erasure.pruning import top
+from unfed.models.model import Model
+from unfed.tasks import Gradients, Lane, Recipe, Rows, Train
+from unfed.training.average import Average
+
+_SHARE, _ROWS_A_SITE, _DRAWS, _ZEROED = 0.01, 64, 10, 0.25
+# Sites' models are made and sent this many at a time, so that memory does not grow with the sites.
+_SITES_AT_ONCE = 10
+
+
+def shapley_paper(case: Case, epochs: int) -> Outcome:
+    consortium, start = case.consortium, case.start
+    recipe = Recipe(epochs, case.plans[-1].settings.batch_size, lr=0.01, momentum=0.9, weight_decay=5e-4)
+    average = Average(case.network.layout)
+    for pruned in _pruned_at_each_site(case, recipe.batch_size):
+        tasks = {
+            site: Train(consortium.view, (Lane(model, recipe, case.seed),)) for site, model in pruned.items()
+        }
+        tuned = {site: reply.lanes[0] for site, reply in consortium.federation.run(tasks)} if epochs else {}
+        for site, model in pruned.items():
+            update, census = tuned.get(site), consortium.census[site]
+            delta = model.weights - start.weights + (0 if update is None else update.delta)
+            if np.isfinite(delta).all():
+                average.add(delta, sum(census.training_rows.values()) + census.forgotten_training_rows)
+    return Outcome(start.moved(average.delta()), int(epochs > 0), {"share": _SHARE, "epochs": epochs})
+
+
+def _pruned_at_each_site(case: Case, batch_size: int) -> Iterator[dict[str, Model]]:
+    consortium, start = case.consortium, case.start
+    rows = Rows("train", "forgotten", max(_ROWS_A_SITE, consortium.view.min_group))
+    task = Gradients(consortium.view, (start,), rows, "shapley", batch_size, case.seed, _DRAWS, _ZEROED)
+    sites = sorted({*consortium.sites, *consortium.holders})
+    for first in range(0, len(sites), _SITES_AT_ONCE):
+        replies = consortium.ask(task, sites[first : first + _SITES_AT_ONCE])
+        yield {
+            site: start.zeroed(top(sums.arrays[0], _SHARE)) if sums.rows else start for site, sums in replies
+        }
+
+
+METHOD = Method("shapley-paper", partial(shapley_paper, epochs=5), ("class",), (needs.forgotten_rows,))
+PRUNING_ALONE = Method(
+    "shapley-paper-no-ft", partial(shapley_paper, epochs=0), ("class",), (needs.forgotten_rows,)
+)

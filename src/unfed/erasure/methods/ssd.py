@@ -1,0 +1,30 @@
+"""Selective synaptic dampening (Foster et al., AAAI 2024): shrink the weights that matter mostly to the class.
+
+The paper sets its selectivity α by hand for each model. We take the largest α of a few that
+silences the class on validation rows, or else the one that comes nearest within the utility budget.
+"""
+
+import numpy as np
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.erasure.pruning import gentlest
+from unfed.tasks import Rows
+
+_SELECTIVITIES, _ROWS = (50.0, 20.0, 10.0, 5.0, 2.0), 4096
+
+
+def ssd(case: Case) -> Outcome:
+    [forgotten] = case.gradients(
+        [case.start], case.capped(Rows(side="forgotten"), _ROWS), statistic="squared"
+    )
+    [overall] = case.gradients([case.start], case.capped(Rows(side="both"), _ROWS), statistic="squared")
+    shrinkage = (1 - np.minimum(overall / np.maximum(forgotten, 1e-30), 1)) * case.start.weights[
+        : len(overall)
+    ]
+    models = [case.start.moved(-shrinkage * (forgotten > alpha * overall)) for alpha in _SELECTIVITIES]
+    chosen = gentlest(case, models, case.settings.audit.utility_budget)
+    return Outcome(models[chosen], details={"alpha": _SELECTIVITIES[chosen]})
+
+
+METHOD = Method("ssd", ssd, ("class",), (needs.forgotten_rows, needs.validation_rows))

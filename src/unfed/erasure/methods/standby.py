@@ -1,0 +1,13 @@
+"""Promote the model that was trained beside the real one as if the leaver had never joined."""
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+
+
+def promote(case: Case) -> Outcome:
+    assert case.open_standby is not None
+    learner = case.open_standby()
+    return Outcome(learner.trained(), learner=learner)
+
+
+METHOD = Method("standby", promote, ("site",), (needs.standby,), exact=True, uses_data=False)

@@ -1,0 +1,14 @@
+"""θ − λF, where F is the leaver's footprint: all of it, or the 0.3 that we read as Yazgan and Molnár's FedMask."""
+
+from functools import partial
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+
+
+def subtract(case: Case, share: float) -> Outcome:
+    return Outcome(case.start.moved(-share * case.footprint()), details={"lambda": share})
+
+
+METHOD = Method("subtract", partial(subtract, share=1.0), ("site",), (needs.footprint,))
+FEDMASK = Method("fedmask", partial(subtract, share=0.3), ("site",), (needs.footprint,))

@@ -1,0 +1,35 @@
+"""Class-discriminative pruning (Wang et al., WWW 2022): channels are words, and classes are documents.
+
+The channels with the highest TF-IDF for the class are zeroed and kept at zero while the rest train.
+"""
+
+import numpy as np
+
+from unfed.erasure import needs
+from unfed.erasure.case import Case, Method, Outcome
+from unfed.erasure.pruning import channel_weights, top
+from unfed.tasks import Activations, Rows
+from unfed.tensors import Array
+
+_SHARE, _ROUNDS, _ROWS = 0.05, 5, 4096
+
+
+def tfidf(case: Case) -> Outcome:
+    rows = case.capped(Rows(side="both"), _ROWS)
+    shares, *layers = case.means(Activations(case.consortium.view, case.start, rows), rows)
+    seen = shares > 0
+    erased = np.isin(case.start.classes, case.scope.classes)[seen]
+    chosen = [top(_tf_idf(layer[seen] / shares[seen, None])[erased].sum(0), _SHARE) for layer in layers]
+    pruned, rounds = channel_weights(case.network, chosen), case.rounds(_ROUNDS)
+    [model] = case.recover([case.start.zeroed(pruned)], rounds, case.recipe(), trainable=~pruned)
+    return Outcome(model, rounds, {"share": _SHARE})
+
+
+def _tf_idf(activations: Array) -> Array:
+    """[class, channel], from each channel's mean activation on each class."""
+    frequency = activations / np.maximum(activations.sum(1, keepdims=True), 1e-12)
+    users = (activations >= activations.mean(1, keepdims=True)).sum(0)
+    return np.asarray(frequency * np.log((1 + len(activations)) / (1 + users)))
+
+
+METHOD = Method("tfidf", tfidf, ("class",), (needs.forgotten_rows, needs.hidden_layers))

@@ -1,0 +1,152 @@
+"""`unfed redefine`: rename, merge, split and add classes, as one recorded change."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from unfed.audit.utility import Utility, assess, over_budget
+from unfed.data.labels import label_key
+from unfed.erasure import purge
+from unfed.erasure.case import Case, Outcome
+from unfed.erasure.methods.retrain import retrain
+from unfed.erasure.scope import class_named
+from unfed.erasure.taxonomy import Change, Sources, new_classes
+from unfed.errors import RefusedError
+from unfed.store.classes import ClassBook
+from unfed.store.state import Scope
+from unfed.tasks import Census
+from unfed.training import personal
+from unfed.training.workspace import Accept, Workspace
+
+
+@dataclass(frozen=True)
+class Redefinition:
+    status: Literal["planned", "done"]
+    classes: list[str]
+    sources: Sources
+    method: Literal["rename", "adapt", "retrain"]
+    exact: bool
+    """Whether the model is the one that training under the new classes from the start would give."""
+    changed_sites: list[str]
+    """Sites whose files have changed, and are taken as they now are."""
+    not_updated: dict[str, str]
+    """Sites that have not relabelled their rows, with what follows for each."""
+    seconds: float | None = None
+    rounds: int | None = None
+    after: Utility | None = None
+
+
+def redefine(
+    workspace: Workspace,
+    change: Change,
+    from_scratch: bool,
+    accept: Accept,
+    confirm: Callable[[Redefinition], bool] | None,
+) -> Redefinition:
+    """Without `confirm` it only plans."""
+    old = workspace.version
+    if waiting := [request for request in workspace.state.with_status("pending") if request.scope.classes]:
+        raise RefusedError(
+            f"Request {waiting[0].number} ({waiting[0].scope}) is pending. Finish or withdraw it first."
+        )
+    sources = new_classes(workspace.book, change)
+    view = workspace.view(book=workspace.book.redefined(sources))
+    census = workspace.survey(view, workspace.state.members)
+    consortium = workspace.consortium(view, census, tuple(sources))
+    relabelled = bool(change.split or change.add)
+    renames = not (relabelled or change.merge or from_scratch)
+    accepted = (
+        {}
+        if renames
+        else workspace.require_data(view, census, replace(accept, changed=accept.changed or relabelled))
+    )
+    fresh = [
+        name
+        for name in sources
+        if name in (*change.add, *(n for names in change.split.values() for n in names))
+    ]
+    if empty := [
+        name
+        for name, count in zip(fresh, consortium.class_counts(consortium.sites, fresh), strict=True)
+        if not count
+    ]:
+        raise RefusedError(
+            f"No site has training rows labelled {empty[0]!r}. The sites must update their labels first."
+        )
+    method: Literal["rename", "adapt", "retrain"] = (
+        "rename" if renames else "retrain" if from_scratch else "adapt"
+    )
+    lagging = _not_updated(workspace.book, change, consortium.census)
+    plan = Redefinition(
+        "planned", [*sources], sources, method, method != "adapt", accepted.get("changed", []), lagging
+    )
+    if confirm is None:
+        return plan
+    if not confirm(plan):
+        raise RefusedError("Nothing was changed.")
+
+    began, standbys, trace = time.perf_counter(), {}, None
+    if renames:
+        outcome, trace = Outcome(replace(workspace.load(old.model), classes=tuple(sources))), old.trace
+        for site, stored in old.standbys.items():
+            standbys[site] = workspace.put(
+                replace(workspace.load(stored), classes=tuple(sources)), stored.sites
+            )
+    else:
+        start = consortium.with_classes(workspace.load(old.model), sources)
+        case = Case(
+            consortium,
+            workspace.settings,
+            Scope(),
+            workspace.plans(),
+            start,
+            workspace.store.files,
+            lambda: None,
+            None,
+        )
+        outcome = retrain(case) if from_scratch else _adapt(case)
+    seconds = time.perf_counter() - began
+    [after] = assess(consortium, [outcome.model])
+
+    if (learner := outcome.learner) is not None:
+        model, trace = (
+            workspace.put(outcome.model, learner.sites),
+            learner.trace.save() if learner.trace else None,
+        )
+    else:
+        model = workspace.put(
+            outcome.model, {*old.model.sites, *(() if renames else consortium.sites)}, old.model.residue
+        )
+    workspace.record_accepted(view, accepted)
+    record = {"sources": sources, "method": method, "rounds": outcome.rounds, "not_updated": lagging}
+    version = workspace.next_version("redefinition", old.rounds, model, standbys, trace)
+    workspace.commit(*consortium.journal, ("redefinition", record), version)
+    workspace.store.sweep(workspace.state)
+    purge.purge_sites(workspace)
+    personal.refresh(workspace)
+    return replace(plan, status="done", seconds=seconds, rounds=outcome.rounds, after=after)
+
+
+def _not_updated(book: ClassBook, change: Change, census: Mapping[str, Census]) -> dict[str, str]:
+    splitting = {class_named(name, book.classes) for name in change.split}
+    labels = {label_key(label) for label, name in book.classes_of.items() if name in splitting}
+    found = {}
+    for site, counts in census.items():
+        if rows := sum(count for label, count in counts.left_out.items() if label_key(label) in labels):
+            found[site] = (
+                f"{rows} rows still have a label that is split, and sit out of training until relabelled"
+            )
+        elif change.add and not counts.changed:
+            found[site] = f"its file is unchanged, so it has no rows of {', '.join(change.add)}"
+    return found
+
+
+def _adapt(case: Case) -> Outcome:
+    outcome = case.relearn(case.start)
+    before, after = assess(case.consortium, [case.untouched, outcome.model])
+    if broken := over_budget(
+        before.pooled, after.pooled, len(case.start.classes), case.settings.audit.utility_budget
+    ):
+        raise RefusedError(f"Nothing was changed: {broken}. Use --retrain, or raise audit.utility_budget.")
+    return replace(outcome, model=case.consortium.with_threshold(outcome.model, case.consortium.sites))

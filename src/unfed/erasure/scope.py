@@ -1,0 +1,98 @@
+"""From what the user asked for to the scope of a request."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unfed.data.labels import label_key
+from unfed.errors import InputError, RefusedError, unknown
+from unfed.store.state import Scope
+from unfed.tasks import FindPeople, Matches
+from unfed.training.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class People:
+    listed: int
+    unmatched: int
+    already_erased: int
+    still_in_files: dict[str, int] = field(default_factory=dict)
+    """Rows that each site's file still holds. unfed never edits those files."""
+
+
+def resolve(
+    workspace: Workspace, sites: Sequence[str], classes: Sequence[str], ids: bool
+) -> tuple[Scope, People | None]:
+    if sum(map(bool, (sites, classes, ids))) != 1:
+        raise InputError("Say what to erase with one of --site, --class and --ids.")
+    workspace.version  # noqa: B018  refuses where nothing is trained yet
+    if sites:
+        return _sites(workspace, sites), None
+    return (_classes(workspace, classes), None) if classes else _people(workspace)
+
+
+def class_named(name: str, classes: Sequence[str]) -> str:
+    for known in classes:
+        if label_key(known) == label_key(name):
+            return known
+    raise unknown("class", name, classes)
+
+
+def list_at_sites(workspace: Workspace, token: str, *, remember: bool) -> dict[str, Matches]:
+    sites = {*workspace.state.members, *workspace.settings.sites} - workspace.state.erased_sites
+    return dict(workspace.federation.run(dict.fromkeys(sites, FindPeople(workspace.view(), token, remember))))
+
+
+def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
+    state = workspace.state
+    for site in sites:
+        if site in state.erased_sites:
+            raise RefusedError(f"Site {site} is already erased. `unfed log` has the record.")
+        if site not in state.members:
+            if site in workspace.settings.sites:
+                raise RefusedError(f"Site {site} has not joined yet. Just take it out of unfed.toml.")
+            raise unknown("site", site, state.members)
+    if set(sites) == set(state.members):
+        raise RefusedError(
+            "That would leave no site, and so no model. To erase everything, delete the project's folder."
+        )
+    return Scope(sites=tuple(sorted(set(sites))))
+
+
+def _classes(workspace: Workspace, names: Sequence[str]) -> Scope:
+    book = workspace.book
+    for name in names:
+        if label_key(name) in map(label_key, book.erased):
+            raise RefusedError(f"Class {name} is already erased. `unfed log` has the record.")
+    chosen = {class_named(name, book.classes) for name in names}
+    if len(book.classes) - len(chosen) < 2:
+        raise RefusedError(
+            f"The model has {len(book.classes)} classes, and that would leave fewer than two: a model with "
+            "one class has nothing to decide. To erase everything, delete the project's folder."
+        )
+    return Scope(classes=tuple(name for name in book.classes if name in chosen))
+
+
+def _people(workspace: Workspace) -> tuple[Scope, People]:
+    if workspace.settings.data.id is None:
+        raise RefusedError(
+            "This project has no id column, so it can't tell whose rows are whose. "
+            "People can be erased from a project that was started with `unfed init --id COLUMN`."
+        )
+    token = secrets.token_hex(8)
+    replies = list_at_sites(workspace, token, remember=False)
+    matched = np.any([reply.listed for reply in replies.values()], 0)
+    earlier = np.any([reply.already_erased for reply in replies.values()], 0) & ~matched
+    holding = {site: reply.rows_in_file for site, reply in replies.items() if reply.rows_in_file}
+    people = People(len(matched), int((~matched & ~earlier).sum()), int(earlier.sum()), holding)
+    if not matched.any():
+        known = f" {people.already_erased} of them are already erased." if people.already_erased else ""
+        raise RefusedError(
+            f"None of the {people.listed} ids matches a person at any site, so nothing was changed.{known}"
+        )
+    for pending in workspace.state.scopes("pending"):
+        if any(pending.token in reply.same_as for reply in replies.values()):
+            return pending, people
+    return Scope(token=token, people=int(matched.sum())), people
