@@ -1,0 +1,3 @@
+from unfed.cli import main
+
+main()

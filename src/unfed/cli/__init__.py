@@ -1,0 +1,32 @@
+"""The command line: each command parses, calls `Project`, and prints."""
+
+import typer
+
+from unfed.cli import demo, erasing, evidence, preparing, training
+
+app = typer.Typer(
+    help="Federated learning that you can take back.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so rows
+)
+for command in (
+    demo.demo,
+    preparing.split,
+    preparing.init,
+    preparing.join,
+    training.train,
+    training.predict,
+    erasing.forget,
+    erasing.withdraw,
+    erasing.redefine,
+    erasing.compare,
+    evidence.log,
+    evidence.verify,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    app(prog_name="unfed")

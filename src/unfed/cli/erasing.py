@@ -1,0 +1,191 @@
+"""Commands that take something back, or rehearse it: `forget`, `withdraw`, `redefine` and `compare`."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from unfed.cli import options, results
+from unfed.cli.options import AcceptChanged, AcceptMissing, DryRun, Folder, Json, Set, Yes
+from unfed.cli.terminal import terminal
+from unfed.errors import InputError, StoppedError
+from unfed.project import Project
+
+if TYPE_CHECKING:
+    from unfed.erasure.redefine import Redefinition
+    from unfed.erasure.transaction import Erasure
+
+Sites = Annotated[list[str] | None, Option("--site", metavar="NAME", help="A site to erase. Repeat it.")]
+Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="A class to erase. Repeat it.")]
+Ids = Annotated[Path | None, Option(metavar="FILE", help="People to erase: one id a line.")]
+Audit = Annotated[
+    str, Option(metavar="quick|full", help="full trains reference retrains and tests for residue.")
+]
+
+
+def forget(
+    folder: Folder,
+    sites: Sites = None,
+    classes: Classes = None,
+    ids: Ids = None,
+    method: Annotated[
+        str, Option(metavar="M", help="auto, standby, retrain, or an approximate method.")
+    ] = "auto",
+    audit: Audit = "quick",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    reference: Annotated[
+        str | None, Option(help="Your case number, for the receipt. No personal data.")
+    ] = None,
+    received: Annotated[
+        datetime | None, Option(formats=["%Y-%m-%d"], help="When the request came in.")
+    ] = None,
+    override: Annotated[
+        str | None, Option(metavar="REASON", help="Go ahead whatever the check says.")
+    ] = None,
+    fallback: Annotated[
+        bool, Option("--fallback", help="If the check stops the result, retrain instead.")
+    ] = False,
+    changes: Set = None,
+    accept_changed: AcceptChanged = False,
+    accept_missing: AcceptMissing = False,
+    as_json: Json = False,
+) -> None:
+    """Erase sites, classes or people from the model, and purge all that descends from them."""
+    with terminal(as_json) as screen:
+
+        def confirm(plan: Erasure) -> bool:
+            results.show_plan(screen, plan)
+            return screen.confirm("This can't be undone. Go ahead?", yes)
+
+        try:
+            erasure = Project(folder, progress=screen.progress).forget(
+                **_request(sites, classes, ids, audit, changes, accept_changed, accept_missing),
+                method=method,
+                dry_run=dry_run,
+                confirm=confirm,
+                reference=reference,
+                received=received and received.date(),
+                override=override,
+                fallback=fallback,
+            )
+        except StoppedError as stopped:
+            results.show_figures(screen, stopped.erasure)
+            raise
+        screen.result(erasure, results.show_plan if dry_run else results.show_erasure)
+
+
+def withdraw(
+    folder: Folder,
+    request: Annotated[int, Argument(help="The pending request's number.")],
+    as_json: Json = False,
+) -> None:
+    """Withdraw a pending request, so that its data trains again."""
+    with terminal(as_json) as screen:
+        found = {"request": request, "scope": Project(folder).withdraw(request)}
+        screen.result(found, lambda screen, _: screen.say(f"Withdrew request {request} ({found['scope']})."))
+
+
+def redefine(
+    folder: Folder,
+    merge: Annotated[list[str] | None, Option(metavar="A,B=C", help="A and B become one class, C.")] = None,
+    split: Annotated[
+        list[str] | None, Option(metavar="A=B,C", help="A becomes B and C, as relabelled.")
+    ] = None,
+    rename: Annotated[list[str] | None, Option(metavar="A=B", help="A is called B from now on.")] = None,
+    add: Annotated[
+        list[str] | None, Option(metavar="A", help="A new class, which sites have labelled.")
+    ] = None,
+    retrain: Annotated[bool, Option("--retrain", help="Train from round zero instead of adapting.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    changes: Set = None,
+    accept_changed: AcceptChanged = False,
+    accept_missing: AcceptMissing = False,
+    as_json: Json = False,
+) -> None:
+    """Rename, merge, split and add classes, as one recorded change."""
+    with terminal(as_json) as screen:
+
+        def confirm(plan: Redefinition) -> bool:
+            results.show_new_classes(screen, plan)
+            return screen.confirm("The present model will be replaced. Go ahead?", yes)
+
+        merges: dict[str, list[str]] = {}
+        for olds, new in options.pairs(merge, "--merge", "A,B=C").items():
+            merges.setdefault(new, []).extend(options.listed(olds))
+        done = Project(folder, progress=screen.progress).redefine(
+            merge=merges,
+            split={
+                old: options.listed(news) for old, news in options.pairs(split, "--split", "A=B,C").items()
+            },
+            rename=options.pairs(rename, "--rename", "A=B"),
+            add=add or (),
+            retrain=retrain,
+            dry_run=dry_run,
+            confirm=confirm,
+            settings=options.settings(changes),
+            accept_changed=accept_changed,
+            accept_missing=accept_missing,
+        )
+        screen.result(done, results.show_new_classes if dry_run else results.show_redefinition)
+
+
+def compare(
+    folder: Folder,
+    sites: Sites = None,
+    classes: Classes = None,
+    ids: Ids = None,
+    each_class: Annotated[bool, Option("--each-class", help="Rehearse erasing each class in turn.")] = False,
+    strategies: Annotated[bool, Option("--strategies", help="Compare training strategies instead.")] = False,
+    methods: Annotated[str | None, Option(metavar="M,M", help="Methods or strategies. Default: all.")] = None,
+    audit: Audit = "quick",
+    seeds: Annotated[int, Option(metavar="N", help="Also train the project under N − 1 other seeds.")] = 1,
+    gradcam: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw where each method's model looks.")
+    ] = None,
+    changes: Set = None,
+    accept_changed: AcceptChanged = False,
+    accept_missing: AcceptMissing = False,
+    as_json: Json = False,
+) -> None:
+    """Rehearse an erasure with several methods, or training with several strategies. Changes nothing."""
+    with terminal(as_json) as screen:
+        if sum(map(bool, (sites, classes, ids, each_class, strategies))) != 1:
+            raise InputError(
+                "Say what to compare with one of --site, --class, --ids, --each-class and --strategies."
+            )
+        if gradcam and not classes:
+            raise InputError("--gradcam goes with --class.")
+        project, names = Project(folder, progress=screen.progress), options.listed(methods)
+        request = _request(sites, classes, ids, audit, changes, accept_changed, accept_missing)
+        if strategies:
+            found = project.compare_strategies(names, seeds=seeds, settings=request["settings"])
+            screen.result(found, results.show_strategies)
+        elif each_class:
+            del request["sites"], request["classes"], request["ids"]
+            screen.result(
+                project.compare_classes(methods=names, seeds=seeds, **request), results.show_each_class
+            )
+        else:
+            screen.result(
+                project.compare(methods=names, seeds=seeds, gradcam=gradcam, **request),
+                results.show_comparison,
+            )
+
+
+def _request(
+    sites: Sites,
+    classes: Classes,
+    ids: Ids,
+    audit: str,
+    changes: Set,
+    accept_changed: bool,
+    accept_missing: bool,
+) -> dict[str, Any]:
+    scope = {"sites": sites or (), "classes": classes or (), "ids": ids}
+    accept = {"accept_changed": accept_changed, "accept_missing": accept_missing}
+    return {**scope, "audit": audit, "settings": options.settings(changes), **accept}

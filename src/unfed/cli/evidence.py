@@ -1,0 +1,129 @@
+"""Commands that show and check the record: `log` and `verify`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from unfed.cli.options import Folder, Json
+from unfed.cli.terminal import Terminal, count, terminal
+from unfed.errors import InputError
+from unfed.project import Project
+from unfed.store.state import Scope
+from unfed.store.verification import Verification, verify_receipt
+
+Entry = dict[str, Any]
+
+
+def log(folder: Folder, as_json: Json = False) -> None:
+    """Show the ledger. With --json, every entry in full."""
+    with terminal(as_json) as screen:
+        screen.result({"entries": Project(folder).log()}, show_log)
+
+
+def verify(
+    target: Annotated[Path, Argument(metavar="DIR|RECEIPT", help="A project's folder, or one receipt.")],
+    receipt: Annotated[
+        list[Path] | None, Option(help="A receipt that you kept, to hold the ledger against.")
+    ] = None,
+    key: Annotated[Path | None, Option(metavar="PEM", help="The public key that you trust.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check that the ledger, the tensor files and the receipts are as they were written."""
+    with terminal(as_json) as screen:
+        if target.is_file() and key is None:
+            raise InputError("To check a receipt alone, give the project's public key: --key public-key.pem")
+        found = (
+            verify_receipt(target, key)
+            if key and target.is_file()
+            else Project(target).verify(receipt or (), key)
+        )
+        screen.result(found, show_verification)
+    raise typer.Exit(0 if found.ok else 1)
+
+
+def show_verification(screen: Terminal, found: Verification) -> None:
+    for problem in found.problems:
+        screen.say(problem)
+    if found.ok and not found.entries:
+        screen.say(f"The receipt is as that key signed it. It names the ledger head {found.head}.")
+    elif found.ok:
+        parts = f"{found.entries:,} ledger entries, {count(found.files, 'tensor file')}, {count(found.receipts, 'receipt')}"
+        screen.say(f"Intact: {parts}.\nLedger head: {found.head}")
+
+
+def show_log(screen: Terminal, found: dict[str, list[Entry]]) -> None:
+    for span, entry, text in _lines(found["entries"]):
+        screen.say(f"{span:>9}  {entry['time'][:19].replace('T', ' ')}  {entry['kind']:<12}  {text}")
+    ended = {entry["request"] for entry in found["entries"] if entry["kind"] in ("erasure", "withdrawal")}
+    for entry in found["entries"]:
+        if entry["kind"] == "request" and entry["request"] not in ended:
+            screen.say(f"Request {entry['request']} is pending.")
+
+
+def _lines(entries: list[Entry]) -> Iterator[tuple[str, Entry, str]]:
+    """A run of rounds, with the checkpoints among them, takes one line."""
+    following = [*entries[1:], {"kind": ""}]
+    shown = [
+        entry
+        for entry, then in zip(entries, following, strict=True)
+        if not (entry["kind"] == "version" and entry["reason"] == "train" == then.get("purpose"))
+    ]
+    for purpose, group in groupby(shown, lambda entry: entry.get("purpose")):
+        run = list(group)
+        if purpose is None:
+            yield from ((str(entry["entry"]), entry, _describe(entry)) for entry in run)
+        else:
+            accuracy = run[-1].get("metrics", {}).get("global_accuracy")
+            text = f"{purpose}: {count(len(run), 'round')}, up to round {run[-1]['number']}"
+            span = f"{run[0]['entry']}-{run[-1]['entry']}" if len(run) > 1 else str(run[0]["entry"])
+            yield span, run[-1], text if accuracy is None else f"{text}; accuracy {accuracy:.3f}"
+
+
+def _describe(entry: Entry) -> str:
+    request = f"request {entry.get('request')}"
+    match entry["kind"]:
+        case "init":
+            return f"project {entry['project']}"
+        case "terms":
+            return f"model {entry['model']['kind']}; classes {', '.join(entry['data']['classes'])}"
+        case "join":
+            return ", ".join(entry["sites"])
+        case "settings":
+            return ", ".join(
+                f"{key} {entry[key]}" for key in ("strategy", "local_epochs", "batch_size", "lr", "seed")
+            )
+        case "acceptance":
+            return "; ".join(
+                f"{key}: {', '.join(entry[key])}" for key in ("changed", "missing") if entry[key]
+            )
+        case "version":
+            residue = (
+                f"; approximate for requests {entry['model']['residue']}" if entry["model"]["residue"] else ""
+            )
+            return f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {count(len(entry['standbys']), 'standby')}{residue}"
+        case "request":
+            return f"{request}: erase {Scope.from_body(entry['scope'])}" + (
+                f" ({entry['reference']})" if entry["reference"] else ""
+            )
+        case "policy":
+            return f"{request}: {entry['sha256'][:12]}"
+        case "stop":
+            return f"{request}: {entry['method']}: {'; '.join(entry['objections'])}"
+        case "erasure":
+            override = f"; overridden: {entry['override']}" if entry["override"] else ""
+            return f"{request}: {entry['method']}, {'exact' if entry['exact'] else 'approximate'}; verdict {entry['verdict']}{override}"
+        case "purge":
+            return f"{request}: confirmed by {count(len(entry['confirmed']), 'site')}"
+        case "redefinition":
+            return "; ".join(
+                f"{'+'.join(olds) or '(new)'} → {new}"
+                for new, olds in entry["sources"].items()
+                if olds != [new]
+            )
+        case "export":
+            return f"{entry['model'][:12]} to {entry['to']}"
+    return request

@@ -1,0 +1,64 @@
+"""The arguments that several commands share."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from unfed.errors import InputError
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The project's folder.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask first.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and stop.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, for this command only.")
+]
+NewSites = Annotated[list[str], Option("--site", metavar="NAME=PATH", help="A site and its data. Repeat it.")]
+AcceptChanged = Annotated[
+    bool, Option("--accept-changed", help="Use data that has changed since it was trained on.")
+]
+AcceptMissing = Annotated[
+    bool, Option("--accept-missing", help="Go on without sites whose data can't be read.")
+]
+
+
+def pairs(texts: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{flag} takes {form}, not {text!r}.")
+        if name in found:
+            raise InputError(f"{flag} gives {name!r} twice.")
+        found[name] = value
+    return found
+
+
+def listed(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
+
+
+def settings(texts: Sequence[str] | None) -> dict[str, Any]:
+    return {key: _value(key, text) for key, text in pairs(texts, "--set", "KEY=VALUE").items()}
+
+
+def _value(key: str, text: str) -> Any:
+    """A TOML value; but text needs no quotes, and a list no brackets."""
+    if key in ("data.label", "data.id", "data.decimal") or key.startswith(("data.labels.", "sites.")):
+        return text
+    if key.startswith("data.") and key not in (
+        "data.height",
+        "data.width",
+        "data.channels",
+        "data.date_order",
+    ):
+        text = text if text.startswith(("[", "{")) else repr(listed(text))
+    for attempt in (text, f"[{text}]"):
+        try:
+            return tomllib.loads(f"value = {attempt}")["value"]
+        except tomllib.TOMLDecodeError:
+            continue
+    return text

@@ -1,0 +1,135 @@
+"""Commands that get a project ready: `split`, `init` and `join`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from unfed.cli import options
+from unfed.cli.options import Folder, Json, NewSites
+from unfed.cli.terminal import Terminal, count, terminal
+from unfed.errors import InputError
+from unfed.project import Project
+
+if TYPE_CHECKING:
+    from unfed.data.split import SplitResult
+    from unfed.opening import Understood
+
+Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Id = Annotated[str | None, Option(metavar="COL", help="The column that says whose row it is.")]
+
+
+def split(
+    file: Annotated[Path, Argument(help="A table, an npz, or a folder of images by class.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the sites' files.")],
+    sites: Annotated[int | None, Option(metavar="N", help="How many sites.")] = None,
+    label: Label = None,
+    id: Id = None,
+    by: Annotated[str, Option(help="iid, dirichlet, label-quantile or column.")] = "iid",
+    alpha: Annotated[float | None, Option(help="For dirichlet: the smaller, the more skewed.")] = None,
+    column: Annotated[
+        str | None, Option(metavar="COL", help="For column: one site for each of its values.")
+    ] = None,
+    noise: Annotated[float | None, Option(help="For label-quantile: the smaller, the more skewed.")] = None,
+    rates: Annotated[
+        str | None, Option(metavar="R,R", help="With two classes: each site's positive rate.")
+    ] = None,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Cut one data set into sites, to try things out."""
+    with terminal(as_json) as screen:
+        from unfed.data.split import split
+
+        try:
+            shares = [float(rate) for rate in options.listed(rates)] or None
+        except ValueError:
+            raise InputError(f"--rates takes numbers such as 0.1,0.4, not {rates!r}.") from None
+        skew: dict[str, Any] = {
+            name: value for name, value in (("alpha", alpha), ("noise", noise)) if value is not None
+        }
+        parts = split(
+            file, out, sites, label=label, id=id, by=by, column=column, rates=shares, seed=seed, **skew
+        )
+        screen.result(parts, show_split)
+        if not as_json:
+            flags = [f"--site={name}={part.path}" for name, part in parts.sites.items()]
+            flags += [
+                f"--{flag}={value}"
+                for flag, value in (("label", label), ("id", id), ("test", parts.test))
+                if value
+            ]
+            screen.say(f"Next: unfed init PROJECT {shlex.join(flags)}")
+
+
+def init(
+    folder: Folder,
+    site: NewSites,
+    label: Label = None,
+    id: Id = None,
+    test: Annotated[Path | None, Option(metavar="PATH", help="A public test set. It never trains.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to write.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a project: agree on what the sites' data means, and write unfed.toml."""
+    with terminal(as_json) as screen:
+        sites = options.pairs(site, "--site", "NAME=PATH")
+        project = Project.init(
+            folder, sites, label=label, id=id, test=test, settings=options.settings(changes)
+        )
+        screen.result(project.understood, show_understood)
+        if not as_json:
+            screen.say(f"Wrote {folder / 'unfed.toml'}. Next: unfed train {shlex.quote(str(folder))}")
+
+
+def join(folder: Folder, site: NewSites, as_json: Json = False) -> None:
+    """Add a site. It takes part from the next round on."""
+    with terminal(as_json) as screen:
+        screen.result(Project(folder).join(options.pairs(site, "--site", "NAME=PATH")), _show_joined)
+
+
+def show_split(screen: Terminal, parts: SplitResult) -> None:
+    _show_sites(screen, {name: (part.rows, part.label_counts) for name, part in parts.sites.items()})
+
+
+def show_understood(screen: Terminal, found: Understood) -> None:
+    schema = found.schema
+    _show_sites(screen, {name: (site["rows"], site["labels"]) for name, site in found.sites.items()})
+    screen.say(f"Classes{f' (column {schema.label})' if schema.label else ''}: {', '.join(schema.classes)}")
+    screen.say(
+        f"People: {f'known by column {schema.id}' if schema.id else 'no id column, so none can be erased singly'}"
+    )
+    if schema.kind == "images":
+        screen.say(f"Images: {schema.width}×{schema.height}, {count(schema.channels, 'channel')}")
+    for what, names in (
+        ("Numbers", schema.numbers),
+        ("Categories", [*schema.categories]),
+        ("Often missing", schema.gaps),
+    ):
+        if names:
+            screen.say(f"{what} ({len(names)}): {', '.join(names[:30])}{', …' if len(names) > 30 else ''}")
+    for column, reason in found.left_out.items():
+        screen.say(f"Left out {column}: {reason}")
+    screen.notes(found.notes)
+
+
+def _show_joined(screen: Terminal, found: Understood) -> None:
+    _show_sites(screen, {name: (site["rows"], site["labels"]) for name, site in found.sites.items()})
+    screen.notes(found.notes)
+    screen.say("It takes part from the next round on: raise training.rounds and run `unfed train`.")
+
+
+def _show_sites(screen: Terminal, sites: Mapping[str, tuple[int, Mapping[str, int]]]) -> None:
+    labels = sorted({label for _, counts in sites.values() for label in counts})
+    shown = labels if len(labels) <= 12 else []
+    rows = [
+        [name, size, *(f"{counts.get(label, 0) / max(size, 1):4.0%}" for label in shown)]
+        for name, (size, counts) in sites.items()
+    ]
+    screen.table(["site", "rows", *shown], rows)

@@ -1,0 +1,179 @@
+"""Erasures, redefinitions and comparisons, as a person reads them."""
+
+from __future__ import annotations
+
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from unfed.cli.terminal import Terminal, count
+from unfed.cli.training import FIGURES, MOST_SITES_SHOWN, cells
+
+if TYPE_CHECKING:
+    from unfed.audit.evidence import Evidence
+    from unfed.erasure.compare import Comparison
+    from unfed.erasure.redefine import Redefinition
+    from unfed.erasure.transaction import Erasure
+
+_COLOURS = {"clear": "green", "inconclusive": "yellow", "residue": "red"}
+_ERASURE_COLUMNS = {
+    "method": "method",
+    "forget_accuracy": "forget acc.",
+    "retain_accuracy": "retain acc.",
+    "keep_f1": "F1",
+    "keep_auc": "AUC",
+    "drift": "drift",
+    "mia_auc": "attack AUC",
+    "probe_excess": "probe excess",
+    "rounds": "rounds",
+    "seconds": "seconds",
+    "verdict": "verdict",
+}
+_STRATEGY_COLUMNS = {
+    "method": "strategy",
+    "global_accuracy": "global acc.",
+    "mean_global_accuracy": "over rounds",
+    "global_auc": "AUC",
+    "mean_local_accuracy": "local acc.",
+    "worst_local_accuracy": "worst site",
+    "consistency": "consistency",
+    "seconds": "seconds",
+}
+
+
+def show_plan(screen: Terminal, plan: Erasure) -> None:
+    screen.say(f"Erase {plan.scope} by {plan.method} ({'exact' if plan.exact else 'approximate'}).", "bold")
+    screen.say(f"Why this method: {plan.reason}")
+    if (people := plan.people) is not None:
+        earlier = f", and {people.already_erased:,} were erased before" if people.already_erased else ""
+        screen.say(f"Of {count(people.listed, 'id')} listed, {people.unmatched:,} matched nothing{earlier}.")
+    screen.say("This purges:\n" + "\n".join(f"  - {what}" for what in plan.purged))
+
+
+def show_erasure(screen: Terminal, erasure: Erasure) -> None:
+    how = f"{erasure.method} ({'exact' if erasure.exact else 'approximate'})"
+    screen.say(f"\nErased {erasure.scope} by {how} in {erasure.seconds:.3g} s.", "bold")
+    show_figures(screen, erasure)
+    screen.notes([f"Overridden: {objection}." for objection in erasure.objections])
+    screen.notes(erasure.notes)
+    screen.say(f"Receipt: {erasure.receipt}")
+
+
+def show_figures(screen: Terminal, erasure: Erasure) -> None:
+    before, after = erasure.before, erasure.after
+    assert before is not None and after is not None and erasure.evidence is not None
+    shown = [site for site in after.sites if len(after.sites) <= MOST_SITES_SHOWN or site == after.worst_site]
+    groups = [
+        (f"{s} (worst)" if s == after.worst_site else s, before.sites[s], after.sites[s]) for s in shown
+    ]
+    groups += [
+        ("all sites", before.pooled, after.pooled),
+        *([("test set", before.test, after.test)] if after.test else []),
+    ]
+    rows = [[name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:])] for name, was, now in groups]
+    screen.table(["retained rows at", *FIGURES], rows)
+    if erasure.forget_accuracy is not None:
+        screen.say(
+            f"Accuracy on held-out rows of the erased data: {_change(erasure.forget_accuracy_before, erasure.forget_accuracy)}"
+        )
+    _show_evidence(screen, erasure.evidence)
+
+
+def _show_evidence(screen: Terminal, evidence: Evidence) -> None:
+    if evidence.tests:
+        rows = [
+            [
+                t.name,
+                t.untouched,
+                t.result,
+                f"{min(t.retrains):.3f} to {max(t.retrains):.3f}" if t.retrains else None,
+                t.verdict,
+            ]
+            for t in evidence.tests
+        ]
+        screen.table(["test", "untouched", "result", f"{evidence.references} retrains", "verdict"], rows)
+    screen.say(f"Verdict: {evidence.verdict}. {evidence.why}", _COLOURS[evidence.verdict])
+    if evidence.detectable is not None:
+        screen.say(
+            f"This audit would find residue of {evidence.detectable:.1f} standard deviations about four times in five."
+        )
+
+
+def show_new_classes(screen: Terminal, plan: Redefinition) -> None:
+    screen.table(
+        ["class", "comes from"], [[name, ", ".join(olds) or "(new)"] for name, olds in plan.sources.items()]
+    )
+    how = {
+        "rename": "keeps its weights",
+        "adapt": "is adapted in a few rounds",
+        "retrain": "is trained from round zero",
+    }
+    screen.say(f"The model {how[plan.method]}.")
+    if plan.changed_sites:
+        screen.say(
+            f"The files of {', '.join(plan.changed_sites)} have changed, and are used as they now are."
+        )
+    screen.notes(f"{site} has not updated its labels: {effect}." for site, effect in plan.not_updated.items())
+
+
+def show_redefinition(screen: Terminal, done: Redefinition) -> None:
+    screen.say(
+        f"\nRedefined in {count(done.rounds or 0, 'round')}, {done.seconds:.3g} s. Classes: {', '.join(done.classes)}",
+        "bold",
+    )
+    assert done.after is not None
+    groups = [("all sites", done.after.pooled), *([("test set", done.after.test)] if done.after.test else [])]
+    screen.table(["held out at", *FIGURES], [[name, *cells(found)] for name, found in groups])
+
+
+def show_comparison(screen: Terminal, found: Comparison) -> None:
+    screen.say(f"Rehearsal of erasing {found.scope}{_seeds(found)}. `none` is the untouched model.", "bold")
+    _table(screen, _ERASURE_COLUMNS, found.rows)
+    if found.noise_floor is not None:
+        screen.say(
+            f"Drift is from the retrain with the same seed. One with another seed is {found.noise_floor:.3f} away."
+        )
+    screen.notes(f"Left out {name}: {why.rstrip('.')}." for name, why in found.skipped.items())
+
+
+def show_each_class(screen: Terminal, found: Comparison) -> None:
+    classes = list(dict.fromkeys(row["class"] for row in found.rows))
+    rows = []
+    for name in dict.fromkeys(row["method"] for row in found.rows):
+        own = {row["class"]: row for row in found.rows if row["method"] == name}
+        cost = [
+            round(fmean(row["rounds"] for row in own.values())),
+            fmean(row["seconds"] for row in own.values()),
+        ]
+        rows.append([name, "forget", *(own.get(c, {}).get("forget_accuracy") for c in classes), *cost])
+        rows.append(["", "retain", *(own.get(c, {}).get("retain_accuracy") for c in classes), "", ""])
+    screen.say(f"Accuracy after erasing each class in turn{_seeds(found)}.", "bold")
+    screen.table(["method", "", *classes, "rounds", "seconds"], rows)
+    screen.notes(f"Left out {name}: {why.rstrip('.')}." for name, why in found.skipped.items())
+
+
+def show_strategies(screen: Terminal, found: Comparison) -> None:
+    screen.say(f"Each strategy, trained from nothing{_seeds(found)}.", "bold")
+    _table(screen, _STRATEGY_COLUMNS, found.rows)
+    sites = list(dict.fromkeys(site for row in found.rows for site in row["sites"]))[:MOST_SITES_SHOWN]
+    for figure, title in (
+        ("accuracy", "Accuracy of the shared model"),
+        ("personal_accuracy", "Accuracy of the personal model"),
+        ("auc", "AUC of the shared model"),
+    ):
+        screen.say(f"{title} on each site's own holdout rows (`alone`: of the site's own model):")
+        rows = [[site, *(row["sites"].get(site, {}).get(figure) for row in found.rows)] for site in sites]
+        screen.table(["site", *(row["method"] for row in found.rows)], rows)
+
+
+def _table(screen: Terminal, columns: dict[str, str], rows: list[dict[str, Any]]) -> None:
+    keys = [key for key in columns if any(key in row for row in rows)]
+    shown = [[round(row[key]) if key == "rounds" else row.get(key) for key in keys] for row in rows]
+    screen.table([columns[key] for key in keys], shown)
+
+
+def _seeds(found: Comparison) -> str:
+    return f", mean of {found.seeds} seeds" if found.seeds > 1 else ""
+
+
+def _change(before: object, after: object) -> str | None:
+    return None if before is None or after is None else f"{before:.3f} → {after:.3f}"

@@ -1,0 +1,88 @@
+"""Commands that make and use the model: `train` and `predict`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from unfed.cli import options
+from unfed.cli.options import AcceptChanged, AcceptMissing, Folder, Json, Set
+from unfed.cli.terminal import Terminal, count, terminal
+from unfed.project import Project
+
+if TYPE_CHECKING:
+    from unfed.scores import Figures
+    from unfed.training.run import Trained
+
+FIGURES = ("rows", "accuracy", "F1", "AUC", "calibration error")
+MOST_SITES_SHOWN = 20
+
+
+def train(
+    folder: Folder,
+    changes: Set = None,
+    accept_changed: AcceptChanged = False,
+    accept_missing: AcceptMissing = False,
+    as_json: Json = False,
+) -> None:
+    """Train up to training.rounds, from wherever the project stands."""
+    with terminal(as_json) as screen:
+        trained = Project(folder, progress=screen.progress).train(
+            settings=options.settings(changes), accept_changed=accept_changed, accept_missing=accept_missing
+        )
+        screen.result(trained, show_trained)
+
+
+def predict(
+    folder: Folder,
+    file: Annotated[Path, Argument(help="Rows or images to classify.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write one prediction for each.")],
+    site: Annotated[str | None, Option(metavar="NAME", help="Use this site's personal model.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Classify rows or images with the current model."""
+    with terminal(as_json) as screen:
+        notes: list[str] = []
+        frame = Project(folder).predict(file, site=site, out=out, note=notes.append)
+        counts = dict(frame["prediction"].value_counts().sort("prediction").iter_rows())
+        screen.result({"rows": len(frame), "out": out, "predicted": counts, "notes": notes}, show_predicted)
+
+
+def cells(figures: Figures | None) -> list[object]:
+    if figures is None:
+        return [None] * len(FIGURES)
+    return [figures.rows, figures.accuracy, figures.f1, figures.auc, figures.calibration_error]
+
+
+def show_trained(screen: Terminal, trained: Trained) -> None:
+    did = (
+        f"Trained {count(trained.new_rounds, 'round')} in {trained.seconds:.1f} s. "
+        if trained.new_rounds
+        else ""
+    )
+    screen.say(f"{did}Model version {trained.version} has had {count(trained.rounds, 'round')}.", "bold")
+    personal = ["personal accuracy"] if trained.personal_accuracy else []
+    groups = list(trained.sites.items()) if len(trained.sites) <= MOST_SITES_SHOWN else []
+    groups += [("all sites", trained.holdout), *([("test set", trained.test)] if trained.test else [])]
+    rows = [
+        [name, *cells(found), *(trained.personal_accuracy.get(name) for _ in personal)]
+        for name, found in groups
+    ]
+    screen.table(["held out at", *FIGURES, *personal], rows)
+    if any(found is None for _, found in groups):
+        screen.say("– is withheld: the group is smaller than audit.min_group.")
+    if trained.threshold is not None:
+        screen.say(f"Decision threshold, chosen on validation rows: {trained.threshold:.3f}")
+    if trained.standbys:
+        screen.say(
+            f"Standbys are ready, so any one of these can leave at once: {', '.join(trained.standbys)}"
+        )
+    screen.notes(trained.notes)
+
+
+def show_predicted(screen: Terminal, found: dict[str, Any]) -> None:
+    screen.say(f"Wrote {count(found['rows'], 'prediction')} to {found['out']}.")
+    screen.table(["class", "predicted"], found["predicted"].items())
+    screen.notes(found["notes"])

@@ -1,0 +1,215 @@
+"""Starting a project, and opening one for work."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unfed import config_file
+from unfed.config import Settings
+from unfed.data.agree import Agreement, agree, check_fits
+from unfed.data.profile import Profile
+from unfed.data.records import Source
+from unfed.erasure import purge
+from unfed.errors import InputError, RefusedError
+from unfed.federation import Federation
+from unfed.federation.local import LocalEngine, SiteSetup
+from unfed.models.architecture import architecture
+from unfed.progress import Progress
+from unfed.schema import Schema
+from unfed.store.classes import ClassBook
+from unfed.store.store import Store
+from unfed.tasks import TEST_SITE, Describe, Survey, View
+from unfed.training.membership import check_terms
+from unfed.training.workspace import Workspace
+
+Engine = Callable[[Sequence[SiteSetup]], Federation]
+
+
+@dataclass(frozen=True)
+class Understood:
+    """What `init` or `join` made of the sites' data."""
+
+    schema: Schema
+    sites: dict[str, dict[str, Any]]
+    """Each site's rows, and its rows by label."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Opener:
+    folder: Path
+    sources: Mapping[str, Any]
+    """Data given in memory, by site. It takes the place of the path in `unfed.toml`."""
+    engine: Engine | None
+    progress: Progress
+
+    def setup(self, settings: Settings, name: str, id_list: Path | None = None) -> SiteSetup:
+        path = settings.test if name == TEST_SITE else settings.sites.get(name)
+        source: Source | None = (
+            self.sources[name] if name in self.sources else self.folder / path if path else None
+        )
+        return SiteSetup(
+            name, source, Store(self.folder).site_folder(name), settings.device, settings.model.kind, id_list
+        )
+
+    @contextmanager
+    def settings(self, changes: Mapping[str, Any] | None = None) -> Iterator[Settings]:
+        """The settings, with the project's folder open to imports so that an own model is found there."""
+        settings = config_file.load(self.folder)
+        if changes:
+            settings = config_file.parse(config_file.overridden(settings.model_dump(), changes))
+        with _importing_from(self.folder, settings):
+            yield settings
+
+    @contextmanager
+    def workspace(
+        self,
+        changes: Mapping[str, Any] | None = None,
+        id_list: Path | None = None,
+        newcomers: Mapping[str, str] = {},
+    ) -> Iterator[Workspace]:
+        store = Store(self.folder)
+        with store.writing() as state, self.settings(changes) as settings:
+            if newcomers:
+                settings = config_file.parse(
+                    settings.model_dump() | {"sites": settings.sites | dict(newcomers)}
+                )
+            leaving = {site for scope in state.scopes("committed") for site in scope.sites}
+            names = ({*settings.sites, *state.members} - state.erased_sites) | leaving | {TEST_SITE}
+            setups = [self.setup(settings, name, id_list) for name in sorted(names)]
+            with closing((self.engine or LocalEngine)(setups)) as federation:
+                workspace = Workspace(settings, store, state, federation, self.progress)
+                purge.finish(workspace)
+                check_terms(settings, state)
+                yield workspace
+
+    def create(self, sites: Mapping[str, Any], test: Any, changes: Mapping[str, Any]) -> Understood:
+        store = Store(self.folder)
+        if (self.folder / config_file.NAME).exists() or (
+            store.ledger.path.exists() and len(store.ledger.entries()) > 1
+        ):
+            raise RefusedError(f"{self.folder} already holds a project. Choose another folder.")
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file. A project needs a folder.")
+        raw: dict[str, Any] = {"sites": {name: self.written(source) for name, source in sites.items()}}
+        raw = config_file.overridden(raw | ({} if test is None else {"test": self.written(test)}), changes)
+        # Mistyped settings are refused before any file is read.
+        given = raw.pop("data", {})
+        draft = config_file.parse(raw | {"data": {"kind": "images", "classes": ["0", "1"]} | given})
+
+        names = [*draft.sites, *([] if test is None else [TEST_SITE])]
+        with closing((self.engine or LocalEngine)([self.setup(draft, name) for name in names])) as federation:
+            profiles = dict(federation.run(dict.fromkeys(draft.sites, _describe(draft.data))))
+            agreement = agree(profiles)
+            # The label and the id are as the files spell them, and the rest as the user gave it.
+            chosen = {key: value for key, value in given.items() if key not in ("label", "id")}
+            settings = config_file.parse(raw | {"data": agreement.schema.model_dump() | chosen})
+            with _importing_from(self.folder, settings):
+                architecture(settings.model, settings.data.input_shape, len(settings.data.classes))
+            _check_readable(federation, settings, names)
+        store.create()
+        config_file.create(self.folder, settings)
+        return _understood(settings.data, profiles, agreement)
+
+    def join(self, sites: Mapping[str, Any]) -> Understood:
+        paths = {name: self.written(source) for name, source in sites.items()}
+        listed = config_file.load(self.folder).sites
+        with self.workspace(newcomers=paths) as workspace:
+            state, schema = workspace.state, workspace.settings.data
+            for name, path in paths.items():
+                for gone in state.erased_sites:
+                    if name.casefold() == gone.casefold() or (path and path == listed.get(gone)):
+                        raise RefusedError(
+                            f"Site {gone} was erased. Neither its name nor its file can join again."
+                        )
+                if name in listed or name in state.members:
+                    raise RefusedError(
+                        f"There is already a site named {name}. To move its data, edit unfed.toml."
+                    )
+            profiles = dict(workspace.federation.run(dict.fromkeys(paths, _describe(schema))))
+            notes = [note for site, profile in profiles.items() for note in check_fits(profile, schema, site)]
+            for site, census in workspace.survey(workspace.view(), paths).items():
+                if census.problem is not None:
+                    raise InputError(f"Site {site}: {census.problem}")
+            if state.tokens("committed", "done"):
+                notes.append(
+                    "People were erased before this site joined, and only the sites of that time know who. "
+                    "If it may hold any of them, run `unfed forget --ids` with those lists before you train."
+                )
+            config_file.add_sites(self.folder, paths)
+        return _understood(schema, profiles, Agreement(schema, {}, notes))
+
+    def test_images(self, settings: Settings, out: Path) -> Source:
+        """The coordinator's own images, for a figure that is to be written to `out`."""
+        source = self.setup(settings, TEST_SITE).source
+        if settings.data.kind != "images" or source is None:
+            raise InputError(
+                "Grad-CAM is drawn on the project's public test images, since a site's never leave it. "
+                "It needs an image project with `test` in unfed.toml, or --set test=PATH."
+            )
+        if out.suffix.lower() not in (".png", ".pdf", ".svg") or not out.parent.is_dir():
+            raise InputError(
+                f"Can't write a figure to {out}: name a .png, .pdf or .svg file in a folder that exists."
+            )
+        self.refuse_to_overwrite(settings, out)
+        return source
+
+    def refuse_to_overwrite(self, settings: Settings, out: Path, *others: object) -> None:
+        """An output must not land on data or on the project's own files."""
+        inputs = [
+            self.folder / path for path in (*settings.sites.values(), settings.test, config_file.NAME) if path
+        ]
+        inputs += [other for other in others if isinstance(other, Path)]
+        if out.resolve() in map(Path.resolve, inputs) or out.resolve().is_relative_to(
+            Store(self.folder).folder.resolve()
+        ):
+            raise InputError(
+                f"Writing to {out} would destroy a file that the project reads. Choose another name."
+            )
+
+    def written(self, source: Any) -> str:
+        """A source as `unfed.toml` holds it: relative if it is inside the project, so that both move together."""
+        if not isinstance(source, str | os.PathLike):
+            return ""
+        path, folder = Path(source).expanduser().resolve(), self.folder.resolve()
+        return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+
+
+def _describe(schema: Schema) -> Describe:
+    return Describe(schema.label, schema.id, schema.labels, schema.decimal, schema.date_order, schema.missing)
+
+
+def _check_readable(federation: Federation, settings: Settings, names: Sequence[str]) -> None:
+    view = View(
+        settings.data,
+        settings.model,
+        settings.audit.min_group,
+        ClassBook.of(settings.data.classes).classes_of,
+    )
+    for site, census in federation.run(dict.fromkeys(names, Survey(view))):
+        if census.problem is not None:
+            raise InputError(f"{'The test set' if site == TEST_SITE else f'Site {site}'}: {census.problem}")
+
+
+def _understood(schema: Schema, profiles: Mapping[str, Profile], agreement: Agreement) -> Understood:
+    sites = {
+        site: {"rows": profile.rows, "labels": dict(profile.label_counts)}
+        for site, profile in profiles.items()
+    }
+    return Understood(schema, sites, agreement.left_out, agreement.notes)
+
+
+@contextmanager
+def _importing_from(folder: Path, settings: Settings) -> Iterator[None]:
+    added = [str(folder.resolve()), str(Path.cwd())] if ":" in settings.model.kind else []
+    sys.path += added
+    try:
+        yield
+    finally:
+        for path in added:
+            sys.path.remove(path)

@@ -1,0 +1,328 @@
+"""The Python API. The command line can do nothing that it can't.
+
+PyTorch takes a second to import, so whatever needs it is imported where it is used: `log` and
+`verify` do without.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from unfed.errors import InputError, RefusedError, unknown
+from unfed.progress import Progress, silent
+from unfed.store.store import BusyError, Store
+from unfed.store.verification import Verification, verify
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from unfed.config import Settings
+    from unfed.data.records import Source
+    from unfed.erasure.compare import Comparison
+    from unfed.erasure.redefine import Redefinition
+    from unfed.erasure.transaction import Erasure
+    from unfed.models.model import Model
+    from unfed.opening import Engine, Opener, Understood
+    from unfed.training.run import Trained
+    from unfed.training.tracking import History
+
+PathLike = str | os.PathLike[str]
+Names = str | int | Sequence[str | int]
+Overrides = Mapping[str, Any] | None
+
+
+class Project:
+    """A folder holding `unfed.toml` and its state."""
+
+    understood: Understood
+    """On a project that `init` has just made: what it made of the data."""
+    _sources: dict[str, Any]
+
+    def __init__(
+        self,
+        folder: PathLike,
+        *,
+        sources: Mapping[str, Source] | None = None,
+        engine: Engine | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self._attach(folder, sources or {}, engine, progress)
+        if not (self.folder / "unfed.toml").is_file():
+            raise InputError(f"{folder} is not a project: it has no unfed.toml. `unfed init` makes one.")
+        if not self._store.folder.exists():  # a copy of unfed.toml alone starts afresh
+            self._store.create()
+
+    @classmethod
+    def init(
+        cls,
+        folder: PathLike,
+        sites: Mapping[str, PathLike | Source],
+        *,
+        label: str | None = None,
+        id: str | None = None,
+        test: PathLike | Source | None = None,
+        settings: Overrides = None,
+        engine: Engine | None = None,
+        progress: Progress = silent,
+    ) -> Project:
+        """Agree on a schema and write `unfed.toml`. `settings` has dotted keys, such as `training.rounds`."""
+        from unfed.tasks import TEST_SITE
+
+        project = cls.__new__(cls)
+        project._attach(folder, _in_memory({**sites, TEST_SITE: test}), engine, progress)
+        columns = {key: name for key, name in (("data.label", label), ("data.id", id)) if name is not None}
+        project.understood = project._opener.create(sites, test, columns | dict(settings or {}))
+        return project
+
+    @property
+    def settings(self) -> Settings:
+        from unfed import config_file
+
+        return config_file.load(self.folder)
+
+    def join(self, sites: Mapping[str, PathLike | Source]) -> Understood:
+        """Add sites. They take part from the next round on."""
+        before, self._sources = self._sources, self._sources | _in_memory(sites)
+        try:
+            return self._opener.join(sites)
+        except BaseException:
+            self._sources = before
+            raise
+
+    def train(
+        self, *, settings: Overrides = None, accept_changed: bool = False, accept_missing: bool = False
+    ) -> Trained:
+        """Train up to `training.rounds`, from wherever the project stands."""
+        from unfed.training.run import train
+        from unfed.training.workspace import Accept
+
+        with self._opener.workspace(settings) as workspace:
+            return train(workspace, Accept(accept_changed, accept_missing))
+
+    def forget(
+        self,
+        *,
+        sites: Names = (),
+        classes: Names = (),
+        ids: PathLike | None = None,
+        method: str = "auto",
+        audit: Literal["quick", "full"] = "quick",
+        dry_run: bool = False,
+        confirm: Callable[[Erasure], bool] = lambda plan: True,
+        reference: str | None = None,
+        received: date | None = None,
+        override: str | None = None,
+        fallback: bool = False,
+        settings: Overrides = None,
+        accept_changed: bool = False,
+        accept_missing: bool = False,
+    ) -> Erasure:
+        """Erase sites, classes or people. Raises `StoppedError` if the check stops an approximate result."""
+        from unfed.erasure.scope import resolve
+        from unfed.erasure.transaction import Order, forget
+        from unfed.training.workspace import Accept
+
+        accept, day = Accept(accept_changed, accept_missing), received.isoformat() if received else None
+        order = Order(method, _depth(audit), accept, override, fallback, reference, day, dry_run)
+        with self._opener.workspace(settings, _path(ids)) as workspace:
+            scope, people = resolve(workspace, _names(sites), _names(classes), ids is not None)
+            return forget(workspace, scope, people, order, confirm)
+
+    def withdraw(self, request: int) -> str:
+        """Withdraw a pending request, so that its data trains again. Returns what it covered."""
+        from unfed.erasure.transaction import withdraw
+
+        with self._opener.workspace() as workspace:
+            return str(withdraw(workspace, request))
+
+    def redefine(
+        self,
+        *,
+        merge: Mapping[str, Sequence[str]] | None = None,
+        split: Mapping[str, Sequence[str]] | None = None,
+        rename: Mapping[str, str] | None = None,
+        add: Names = (),
+        retrain: bool = False,
+        dry_run: bool = False,
+        confirm: Callable[[Redefinition], bool] = lambda plan: True,
+        settings: Overrides = None,
+        accept_changed: bool = False,
+        accept_missing: bool = False,
+    ) -> Redefinition:
+        """Change the classes: `merge={"C": ["A", "B"]}`, `split={"A": ["B", "C"]}`, `rename={"A": "B"}`."""
+        from unfed.erasure.redefine import redefine
+        from unfed.erasure.taxonomy import Change
+        from unfed.training.workspace import Accept
+
+        change, accept = (
+            Change(merge or {}, split or {}, rename or {}, _names(add)),
+            Accept(accept_changed, accept_missing),
+        )
+        with self._opener.workspace(settings) as workspace:
+            return redefine(workspace, change, retrain, accept, None if dry_run else confirm)
+
+    def compare(
+        self,
+        *,
+        sites: Names = (),
+        classes: Names = (),
+        ids: PathLike | None = None,
+        methods: Names = (),
+        audit: Literal["quick", "full"] = "quick",
+        seeds: int = 1,
+        gradcam: PathLike | None = None,
+        settings: Overrides = None,
+        accept_changed: bool = False,
+        accept_missing: bool = False,
+    ) -> Comparison:
+        """Rehearse a request with each of `methods`, or with all that can serve it. Nothing is changed."""
+        from unfed.erasure.compare import compare
+        from unfed.erasure.scope import resolve
+        from unfed.training.workspace import Accept
+
+        accept = Accept(accept_changed, accept_missing)
+        with self._opener.workspace(settings, _path(ids)) as workspace:
+            scope, _ = resolve(workspace, _names(sites), _names(classes), ids is not None)
+            images = None if gradcam is None else self._opener.test_images(workspace.settings, Path(gradcam))
+            found = compare(workspace, scope, _names(methods), _depth(audit), _seeds(seeds), accept)
+            if gradcam is not None and images is not None:
+                from unfed.report.gradcam import draw
+
+                draw(workspace, scope, found.models, images, Path(gradcam))
+            return found
+
+    def compare_classes(self, **options: Any) -> Comparison:
+        """`compare` for each class in turn, with its options. Each row also names its `class`."""
+        from unfed.erasure.compare import side_by_side
+
+        return side_by_side({name: self.compare(classes=name, **options) for name in self.model().classes})
+
+    def compare_strategies(
+        self, strategies: Names = (), *, seeds: int = 1, settings: Overrides = None
+    ) -> Comparison:
+        """Train under each strategy, and at each site `alone`, from nothing. Nothing is changed."""
+        from unfed.erasure.compare import Comparison, summarise
+        from unfed.training.comparison import compare_strategies
+        from unfed.training.membership import everyone
+
+        with self._opener.workspace(settings) as workspace:
+            consortium, training = everyone(workspace), workspace.settings.training
+            each = [
+                training.model_copy(update={"seed": training.seed + shift}) for shift in range(_seeds(seeds))
+            ]
+            runs = [compare_strategies(consortium, one, _names(strategies)) for one in each]
+        return Comparison("strategies", summarise(runs), seeds=seeds, runs=runs)
+
+    def model(self, site: str | None = None) -> Model:
+        """The current model, or that site's personal one if the site runs on this machine."""
+        from unfed.federation.local import personal_model
+        from unfed.models.model import Model
+        from unfed.training import personal
+        from unfed.training.membership import check_terms
+
+        self._finish_purge()
+        state, settings = self._store.read(), self.settings
+        if state.version is None:
+            raise RefusedError("There is no model yet. Run `unfed train` first.")
+        check_terms(settings, state)
+        if site is None:
+            return Model.from_bytes(self._store.files.checked(state.version.model.file).read_bytes())
+        if site not in state.members:
+            raise unknown("site", site, state.members)
+        if (found := personal_model(self._opener.setup(settings, site), state.version.model.file)) is None:
+            with self._opener.workspace() as workspace:
+                personal.on_demand(workspace, site)
+            return self.model(site)
+        return found
+
+    def predict(
+        self,
+        data: PathLike | Source,
+        *,
+        site: str | None = None,
+        out: PathLike | None = None,
+        note: Callable[[str], None] = warnings.warn,
+    ) -> pl.DataFrame:
+        """One row for each row of `data`: its id if it has one, `prediction`, and `p_<class>`."""
+        from unfed.data.write import write_csv
+        from unfed.prediction import predict
+
+        model, source = self.model(site), Path(data) if isinstance(data, str | os.PathLike) else data
+        with self._opener.settings() as settings:
+            if out is not None:
+                self._opener.refuse_to_overwrite(settings, Path(out), source)
+            frame = predict(settings, model, source, note)
+        if out is not None:
+            write_csv(frame, Path(out))
+        return frame
+
+    def history(self) -> History:
+        """The metrics of each training round, as they were measured at the time."""
+        from unfed.training.tracking import History
+
+        return History.of(self._store.read().training_rounds())
+
+    def log(self) -> list[dict[str, Any]]:
+        """Every ledger entry, oldest first."""
+        self._finish_purge()
+        return [entry.as_dict() for entry in self._store.read().entries]
+
+    def verify(self, receipts: Sequence[PathLike] = (), key: PathLike | None = None) -> Verification:
+        """Check the ledger's chain, the tensor files, and that the ledger is the one that the receipts sign."""
+        found = verify(self._store, [Path(receipt) for receipt in receipts], _path(key))
+        return self.verify(receipts, key) if found.ok and self._finish_purge() else found
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.folder)!r})"
+
+    def _attach(
+        self, folder: PathLike, sources: Mapping[str, Any], engine: Engine | None, progress: Progress
+    ) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._store, self._sources = Store(self.folder), dict(sources)
+        self._engine, self._progress = engine, progress
+
+    @property
+    def _opener(self) -> Opener:
+        from unfed.opening import Opener
+
+        return Opener(self.folder, self._sources, self._engine, self._progress)
+
+    def _finish_purge(self) -> bool:
+        """Finish a purge that a crash cut short. Returns whether there was one to finish."""
+        if self._store.read().with_status("committed"):
+            with suppress(BusyError), self._opener.workspace():  # a running command will finish it itself
+                return True
+        return False
+
+
+def _in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: source for name, source in sources.items() if not isinstance(source, str | os.PathLike | None)
+    }
+
+
+def _names(names: Names) -> list[str]:
+    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).expanduser().absolute()
+
+
+def _depth(audit: str) -> Literal["quick", "full"]:
+    if audit not in ("quick", "full"):
+        raise unknown("audit", audit, ["quick", "full"])
+    return "full" if audit == "full" else "quick"
+
+
+def _seeds(seeds: int) -> int:
+    if seeds < 1:
+        raise InputError("--seeds must be at least 1.")
+    return seeds
