@@ -21,7 +21,7 @@ Keep = Literal["updates", "footprints", "aggregates"]
 DEFAULTS_BY_KIND: dict[str, dict[str, dict[str, Any]]] = {
     "table": {
         "model": {"kind": "mlp"},
-        "training": {"rounds": 30, "local_epochs": 2, "lr": 0.01, "lr_decay": 0.95},
+        "training": {"rounds": 30, "local_epochs": 2, "lr": 0.05, "lr_decay": 0.9},
     },
     "images": {
         "model": {"kind": "cnn"},
@@ -58,6 +58,7 @@ class TrainingSettings(Section):
     batch_size: Count = 32
     lr: Positive
     lr_decay: Annotated[float, Field(gt=0, le=1)]
+    lr_floor: Share = 0.1
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegative = 1e-4
     sites_per_round: Annotated[int, Field(ge=0)] = 0

@@ -25,7 +25,7 @@ _SHOWN = {
         "local_epochs": "",
         "batch_size": "",
         "lr": "",
-        "lr_decay": "the rate is multiplied by this after each round",
+        "lr_decay": "the rate is multiplied by this each round, down to a tenth",
         "sites_per_round": "0 takes every site",
         "seed": "",
     },

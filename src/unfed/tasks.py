@@ -144,6 +144,8 @@ class Lane:
     """Which weights may move. None frees all."""
     prior: Array | None = None
     """The pooled class shares. Given these, the site trains with logits moved to its own shares."""
+    adjustment: float = 1.0
+    """How much of the way it moves them."""
 
 
 @dataclass(frozen=True, eq=False)

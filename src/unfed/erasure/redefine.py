@@ -68,7 +68,7 @@ def redefine(
     ]
     if empty := [
         name
-        for name, count in zip(fresh, consortium.class_counts(consortium.sites, fresh), strict=True)
+        for name, count in zip(fresh, consortium.class_counts(consortium.sites, fresh).sum(0), strict=True)
         if not count
     ]:
         raise RefusedError(

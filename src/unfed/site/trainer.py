@@ -44,7 +44,7 @@ class Job:
         if self.lane.prior is None:
             return None
         shares = (self.sample.counts + self.lane.prior) / (len(self.sample) + 1)
-        return np.asarray(np.log(shares / self.lane.prior), np.float32)
+        return np.asarray(np.log1p(self.lane.adjustment * (shares / self.lane.prior - 1)), np.float32)
 
 
 def train(jobs: Sequence[Job]) -> list[Update]:
@@ -165,7 +165,7 @@ def _accuracies(models: Stack, jobs: list[Job], samples: Sequence[Sample | None]
         for job, sample in zip(jobs, samples, strict=True)
     ]
     return [
-        np.count_nonzero(z.argmax(1) == sample.targets) / len(sample) if len(sample) else None
+        int(np.count_nonzero(z.argmax(1) == sample.targets)) / len(sample) if len(sample) else None
         for z, sample in zip(_adjusted_logits(models, jobs, given), given, strict=True)
     ]
 

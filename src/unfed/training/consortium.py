@@ -14,6 +14,7 @@ from unfed.progress import Progress
 from unfed.store.ledger import Draft
 from unfed.tasks import Census, Evaluate, Measure, Moments, R, Rows, Sums, Tallies, Tally, Task, View
 from unfed.tensors import Array
+from unfed.training.priors import Priors, priors
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Consortium:
     journal: list[Draft] = field(default_factory=list)
     """The rounds played and not yet in the ledger."""
     _moments: dict[str, Moments] = field(default_factory=dict)
+    _priors: dict[object, Priors] = field(default_factory=dict)
 
     @cached_property
     def sites(self) -> tuple[str, ...]:
@@ -116,8 +118,15 @@ class Consortium:
         return scaler
 
     def class_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
+        """[site, class]: retained training rows."""
         rows = [self.census[site].training_rows for site in sites]
-        return np.array([sum(counts.get(name, 0) for counts in rows) for name in classes])
+        return np.array([[counts.get(name, 0) for name in classes] for counts in rows], float)
+
+    def priors(self, sites: Sequence[str], classes: tuple[str, ...], sampled: int) -> Priors:
+        known = (tuple(site for site in sites if self.census[site].training_rows), classes, sampled)
+        if known not in self._priors:
+            self._priors[known] = priors(self.class_counts(known[0], classes), min(sampled, len(known[0])))
+        return self._priors[known]
 
     def with_classes(self, model: Model, sources: Mapping[str, Sequence[str]]) -> Model:
         """`model` with new outputs, each the mean of the old ones that `sources` gives for it."""

@@ -17,6 +17,7 @@ from unfed.tensors import Array, digest
 from unfed.training import strategies
 from unfed.training.average import Average
 from unfed.training.consortium import Consortium
+from unfed.training.priors import Priors
 from unfed.training.trace import Trace
 
 # No sound run comes near this weight, and one that passes it does not come back.
@@ -68,12 +69,20 @@ def lane(
     consortium: Consortium, learner: Learner, plan: Plan, recipe: Recipe, members: Sequence[str]
 ) -> Lane:
     """What the sites are sent for `learner`."""
-    settings, model, prior = plan.settings, learner.trained(), None
-    if strategies.uses_prior(settings) and not recipe.mislabel_forgotten:
-        counts = consortium.class_counts(members, model.classes) + 1.0
-        prior = counts / counts.sum()
     recipe = replace(recipe, score_holdout=True) if learner.scored else recipe
-    return Lane(model, recipe, key(settings.seed, learner.variant, plan.number), learner.trainable, prior)
+    sent = Lane(
+        learner.trained(), recipe, key(plan.settings.seed, learner.variant, plan.number), learner.trainable
+    )
+    priors = None if recipe.mislabel_forgotten else _priors(consortium, sent.model, plan.settings, members)
+    return sent if priors is None else replace(sent, prior=priors.pooled, adjustment=priors.adjustment)
+
+
+def _priors(
+    consortium: Consortium, model: Model, settings: TrainingSettings, members: Sequence[str]
+) -> Priors | None:
+    if not strategies.uses_prior(settings):
+        return None
+    return consortium.priors(members, model.classes, settings.sites_per_round or len(members))
 
 
 def play_round(
@@ -93,6 +102,8 @@ def play_round(
         if members := [site for site in plan.sites if site in able and site not in learner.without]:
             _start(consortium, learner, members, settings.seed)
             trays.append(tray := _Tray(consortium, learner, lane(consortium, learner, plan, recipe, members)))
+            if settings.reweight and (priors := _priors(consortium, tray.lane.model, settings, members)):
+                tray.average.weight += priors.inertia(plan.number)
             for site in sample(members, settings.sites_per_round, tray.lane.seed):
                 at_site[site].append(tray)
 

@@ -6,12 +6,14 @@ AlRegib (2026). `fedkper-prior` is ours: see docs/strategies.md.
 
 from unfed.config import TrainingSettings
 from unfed.tasks import Recipe, Update
+from unfed.training.priors import information
 
-_TRUST_CAP = 10.0
+# FedKPer's cap is the paper's. Adjusted logits make the teacher look better than it is, so ours is lower.
+_TRUST_CAPS = {"fedkper": 10.0, "fedkper-prior": 0.5}
 
 
 def personalises(settings: TrainingSettings) -> bool:
-    return settings.strategy in ("fedkper", "fedkper-prior")
+    return settings.strategy in _TRUST_CAPS
 
 
 def uses_prior(settings: TrainingSettings) -> bool:
@@ -24,12 +26,12 @@ def recipe(settings: TrainingSettings, number: int) -> Recipe:
     return Recipe(
         epochs=settings.local_epochs,
         batch_size=settings.batch_size,
-        lr=settings.lr * settings.lr_decay ** (number - 1),
+        lr=settings.lr * max(settings.lr_decay ** (number - 1), settings.lr_floor),
         momentum=settings.momentum,
         weight_decay=settings.weight_decay,
         clip=settings.clip if fedkper else 0.0,
         proximal=settings.mu if settings.strategy == "fedprox" else 0.0,
-        trust_cap=_TRUST_CAP if fedkper and settings.distil else 0.0,
+        trust_cap=_TRUST_CAPS[settings.strategy] if fedkper and settings.distil else 0.0,
         score_training=settings.strategy == "fedkper" and settings.reweight,
     )
 
@@ -38,4 +40,6 @@ def weight(settings: TrainingSettings, update: Update) -> float:
     if settings.strategy == "fedkper" and update.training_accuracy is not None:
         # The floor keeps a round alive in which no site got a single row right.
         return max(update.training_accuracy, 1e-6) * (1e-6 + update.label_entropy)
+    if uses_prior(settings) and settings.reweight:
+        return information(update.rows, update.label_entropy)
     return update.rows

@@ -1,0 +1,102 @@
+"""The public data sets, cut into sites and made into projects."""
+
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from unfed import Project
+from unfed.data.split import split
+from unfed.scores import Figures
+from unfed.tasks import Rows
+
+DATA = Path(os.environ.get("UNFED_DATA", Path(__file__).parents[2] / "shared" / "data"))
+CREDIT = DATA / "credit_default" / "UCI_Credit_Card.csv"
+CREDIT_COLUMNS = {"label": "default_payment_next_month", "id": "ID"}
+BANK_RATES = (0.10, 0.17, 0.39, 0.22)
+IMAGES = {
+    "blood_cells": DATA / "blood_cells" / "blood_cells_28.npz",
+    "chest_xray": DATA / "chest_xray" / "covid_radiography_4_64.npz",
+}
+CLASSES = {
+    "blood_cells": "basophil,eosinophil,erythroblast,ig,lymphocyte,monocyte,neutrophil,platelet".split(","),  # noqa: SIM905
+    "chest_xray": ["COVID", "Normal", "Lung_Opacity", "Viral Pneumonia"],
+}
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    if not DATA.is_dir():
+        raise SystemExit(f"No public data sets in {DATA}. Set UNFED_DATA.")
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def banks(folder: Path, seed: int, settings: dict | None = None, sites: int = 4, **how) -> Project:
+    """The credit data; by default as four banks with default rates of 10, 17, 39 and 22%."""
+    parts = split(
+        CREDIT, folder / "sites", sites, **CREDIT_COLUMNS, seed=seed, **(how or {"rates": BANK_RATES})
+    )
+    paths = {name: part.path for name, part in parts.sites.items()}
+    return Project.init(folder, paths, **CREDIT_COLUMNS, settings={"training.seed": seed, **(settings or {})})
+
+
+def hospitals(folder: Path, seed: int, settings: dict | None = None) -> Project:
+    """The four real hospitals of the heart data, predicting disease of any grade."""
+    names = ("cleveland", "hungarian", "switzerland", "va")
+    paths = {name: DATA / "heart_disease" / f"processed.{name}.data" for name in names}
+    grades = {f"data.labels.{grade}": "1" for grade in (2, 3, 4)}
+    return Project.init(
+        folder, paths, label="target", settings={"training.seed": seed, **grades, **(settings or {})}
+    )
+
+
+def clinics(
+    folder: Path,
+    name: str,
+    seed: int,
+    settings: dict | None = None,
+    sites: int = 10,
+    alpha: float | None = 0.5,
+    test: bool = True,
+    file: Path | None = None,
+) -> Project:
+    """An image set, dealt by a Dirichlet draw, or evenly if `alpha` is None."""
+    how = {} if alpha is None else {"by": "dirichlet", "alpha": alpha}
+    parts = split(file or IMAGES[name], folder / "sites", sites, seed=seed, **how)
+    paths = {site: part.path for site, part in parts.sites.items()}
+    settings = {"training.seed": seed, "data.classes": CLASSES[name], **(settings or {})}
+    return Project.init(folder, paths, test=parts.test if test else None, settings=settings)
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, as the docs hold it."""
+    print(f"\n{title}\n")
+    for row in (headings, ["---"] * len(headings), *rows):
+        cells = (
+            "–" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row
+        )
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def validation(project: Project) -> Figures:
+    """The model's figures on the sites' validation rows, which are the only ones to choose anything by."""
+    with project._opener.workspace() as workspace:
+        return workspace.members().evaluate([project.model()], Rows("validation")).figures(0)
+
+
+def run(*parts: Callable[[], None]) -> None:
+    """Run the parts named on the command line, or all."""
+    by_name = {part.__name__: part for part in parts}
+    if strangers := set(sys.argv[1:]) - set(by_name):
+        raise SystemExit(f"No part named {strangers.pop()}. Choose from: {', '.join(by_name)}.")
+    print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, PyTorch {torch.__version__}"
+    )
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
