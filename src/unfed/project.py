@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from unfed.data.records import Source
     from unfed.erasure.compare import Comparison
     from unfed.erasure.redefine import Redefinition
-    from unfed.erasure.transaction import Erasure
+    from unfed.erasure.request import Erasure
     from unfed.models.model import Model
     from unfed.opening import Engine, Opener, Understood
     from unfed.training.run import Trained
@@ -124,8 +124,9 @@ class Project:
         accept_missing: bool = False,
     ) -> Erasure:
         """Erase sites, classes or people. Raises `StoppedError` if the check stops an approximate result."""
+        from unfed.erasure.request import Order
         from unfed.erasure.scope import resolve
-        from unfed.erasure.transaction import Order, forget
+        from unfed.erasure.transaction import forget
         from unfed.training.workspace import Accept
 
         accept, day = Accept(accept_changed, accept_missing), received.isoformat() if received else None

@@ -16,7 +16,7 @@ from unfed.project import Project
 
 if TYPE_CHECKING:
     from unfed.erasure.redefine import Redefinition
-    from unfed.erasure.transaction import Erasure
+    from unfed.erasure.request import Erasure
 
 Sites = Annotated[list[str] | None, Option("--site", metavar="NAME", help="A site to erase. Repeat it.")]
 Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="A class to erase. Repeat it.")]
@@ -73,7 +73,8 @@ def forget(
                 fallback=fallback,
             )
         except StoppedError as stopped:
-            results.show_figures(screen, stopped.erasure)
+            if stopped.erasure.after is not None:
+                results.show_figures(screen, stopped.erasure)
             raise
         screen.result(erasure, results.show_plan if dry_run else results.show_erasure)
 

@@ -51,8 +51,10 @@ def show_verification(screen: Terminal, found: Verification) -> None:
     if found.ok and not found.entries:
         screen.say(f"The receipt is as that key signed it. It names the ledger head {found.head}.")
     elif found.ok:
-        parts = f"{found.entries:,} ledger entries, {count(found.files, 'tensor file')}, {count(found.receipts, 'receipt')}"
-        screen.say(f"Intact: {parts}.\nLedger head: {found.head}")
+        files, receipts = count(found.files, "tensor file"), count(found.receipts, "receipt")
+        screen.say(
+            f"Intact: {found.entries:,} ledger entries, {files}, {receipts}.\nLedger head: {found.head}"
+        )
 
 
 def show_log(screen: Terminal, found: dict[str, list[Entry]]) -> None:
@@ -104,7 +106,10 @@ def _describe(entry: Entry) -> str:
             residue = (
                 f"; approximate for requests {entry['model']['residue']}" if entry["model"]["residue"] else ""
             )
-            return f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {count(len(entry['standbys']), 'standby')}{residue}"
+            standbys = count(len(entry["standbys"]), "standby")
+            return (
+                f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {standbys}{residue}"
+            )
         case "request":
             return f"{request}: erase {Scope.from_body(entry['scope'])}" + (
                 f" ({entry['reference']})" if entry["reference"] else ""
@@ -115,7 +120,8 @@ def _describe(entry: Entry) -> str:
             return f"{request}: {entry['method']}: {'; '.join(entry['objections'])}"
         case "erasure":
             override = f"; overridden: {entry['override']}" if entry["override"] else ""
-            return f"{request}: {entry['method']}, {'exact' if entry['exact'] else 'approximate'}; verdict {entry['verdict']}{override}"
+            kind = "exact" if entry["exact"] else "approximate"
+            return f"{request}: {entry['method']}, {kind}; verdict {entry['verdict']}{override}"
         case "purge":
             return f"{request}: confirmed by {count(len(entry['confirmed']), 'site')}"
         case "redefinition":

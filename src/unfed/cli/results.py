@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from unfed.audit.evidence import Evidence
     from unfed.erasure.compare import Comparison
     from unfed.erasure.redefine import Redefinition
-    from unfed.erasure.transaction import Erasure
+    from unfed.erasure.request import Erasure
 
 _COLOURS = {"clear": "green", "inconclusive": "yellow", "residue": "red"}
 _ERASURE_COLUMNS = {
@@ -72,9 +72,8 @@ def show_figures(screen: Terminal, erasure: Erasure) -> None:
     rows = [[name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:])] for name, was, now in groups]
     screen.table(["retained rows at", *FIGURES], rows)
     if erasure.forget_accuracy is not None:
-        screen.say(
-            f"Accuracy on held-out rows of the erased data: {_change(erasure.forget_accuracy_before, erasure.forget_accuracy)}"
-        )
+        change = _change(erasure.forget_accuracy_before, erasure.forget_accuracy)
+        screen.say(f"Accuracy on held-out rows of the erased data: {change}")
     _show_evidence(screen, erasure.evidence)
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from unfed.errors import InputError
 
@@ -19,6 +20,7 @@ _PERSONAL = re.compile(
 )
 
 
+@lru_cache(maxsize=2**14)
 def column_key(name: str) -> str:
     """The form under which `Blood pressure`, `blood_pressure` and `BloodPressure` are equal."""
     text = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")

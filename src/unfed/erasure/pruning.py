@@ -39,8 +39,10 @@ def forget_and_retain(case: Case, models: Sequence[Model]) -> tuple[Array, Array
     return forget, case.validate(models, case.capped(Rows("validation"), _VALIDATION_ROWS))[0]
 
 
-def gentlest(case: Case, models: Sequence[Model], budget: float) -> int:
-    """Of models from gentle to harsh, the first that forgets the most while costing at most `budget`."""
-    forget, retain = forget_and_retain(case, [case.start, *models])
+def gentlest(case: Case, forget: Array, retain: Array, budget: float) -> int:
+    """Of candidates from gentle to harsh, the first that forgets the most and costs at most `budget`.
+
+    The accuracies start with the untouched model's, which the returned index does not count.
+    """
     forget = np.maximum(forget, case.settings.erasure.forget_budget)
     return int(np.where(retain >= retain[0] - budget, forget, np.inf)[1:].argmin())

@@ -2,68 +2,24 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any
 
-from unfed.audit import full
-from unfed.audit.evidence import Evidence, Verdict
-from unfed.audit.utility import Utility, assess, forget_accuracies, over_budget
 from unfed.erasure import purge
-from unfed.erasure.attempt import Attempt, attempt, descends, open_case, untouched_by
+from unfed.erasure.attempt import Attempt, descends, open_case, untouched_by
 from unfed.erasure.case import Case, Method
+from unfed.erasure.check import Checker
 from unfed.erasure.choice import choose
+from unfed.erasure.methods import METHODS
+from unfed.erasure.request import Erasure, Order
 from unfed.erasure.scope import People, list_at_sites
 from unfed.errors import RefusedError, StoppedError
-from unfed.models.model import Model
 from unfed.store import receipts
 from unfed.store.ledger import Draft, now
 from unfed.store.state import Scope
+from unfed.tasks import Census
 from unfed.training import personal
-from unfed.training.workspace import Accept, Workspace
-
-Depth = Literal["quick", "full"]
-
-
-@dataclass(frozen=True)
-class Order:
-    """How the user wants a request carried out."""
-
-    method: str = "auto"
-    audit: Depth = "quick"
-    accept: Accept = field(default_factory=Accept)
-    override: str | None = None
-    """The reason for going ahead whatever the check says."""
-    fallback: bool = False
-    """If the check stops the result, erase exactly instead."""
-    reference: str | None = None
-    received: str | None = None
-    dry_run: bool = False
-
-
-@dataclass(frozen=True)
-class Erasure:
-    status: Literal["planned", "stopped", "done"]
-    scope: str
-    method: str
-    exact: bool
-    reason: str
-    purged: list[str]
-    """What goes, or has gone, in words."""
-    people: People | None = None
-    request: int | None = None
-    seconds: float | None = None
-    rounds: int | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    verdict: Verdict | None = None
-    evidence: Evidence | None = None
-    before: Utility | None = None
-    after: Utility | None = None
-    forget_accuracy_before: float | None = None
-    forget_accuracy: float | None = None
-    objections: list[str] = field(default_factory=list)
-    """Why the check stopped the result, or would have but for the override."""
-    receipt: str | None = None
-    notes: list[str] = field(default_factory=list)
+from unfed.training.workspace import Workspace
 
 
 def forget(
@@ -89,32 +45,24 @@ def forget(
 
     number = _record_request(workspace, scope, order)
     workspace.record_accepted(case.consortium.view, accepted)
-    result = attempt(case, method)
-    erasure, references = _check(case, method, result, replace(plan, request=number), order.audit)
-    if erasure.objections and order.override is None:
+    checker, plan = Checker(case, order.audit), replace(plan, request=number)
+    result, erasure = checker.run(method, plan)
+    if result is None or (erasure.objections and order.override is None):
         workspace.commit(("stop", _record(erasure)))
         if not order.fallback:
-            raise StoppedError(_way_forward(erasure), replace(erasure, status="stopped"))
+            raise StoppedError(_way_forward(erasure, result is not None), replace(erasure, status="stopped"))
         case.consortium.journal.clear()
-        method, _ = choose("retrain", case, 0.0)
         reason = f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}."
-        result, plan = attempt(case, method), replace(plan, method=method.name, exact=True, reason=reason)
-        erasure, _ = _check(case, method, result, replace(plan, request=number), order.audit, references)
+        result, erasure = checker.run(
+            METHODS["retrain"], replace(plan, method="retrain", exact=True, reason=reason)
+        )
+        assert result is not None
 
     _commit(workspace, case, result, erasure, order)
     purge.finish(workspace)
     personal.refresh(workspace)
-    unheard = [site for site, found in census.items() if found.problem and site not in scope.sites]
-    notes = [f"The figures leave out {', '.join(unheard)}, whose data could not be read."] if unheard else []
-    if people is not None and people.still_in_files:
-        files = [
-            f"{workspace.settings.sites.get(site) or site} ({rows:,})"
-            for site, rows in people.still_in_files.items()
-        ]
-        notes.append(
-            f"These files still hold rows of those people. They will never train again, but deleting them is up to you: {', '.join(files)}."
-        )
-    return replace(erasure, status="done", receipt=str(receipts.path(workspace.store, number)), notes=notes)
+    receipt, notes = receipts.path(workspace.store, number), _notes(workspace, scope, people, census)
+    return replace(erasure, status="done", receipt=str(receipt), notes=notes)
 
 
 def withdraw(workspace: Workspace, number: int) -> Scope:
@@ -163,44 +111,6 @@ def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
     return number
 
 
-def _check(
-    case: Case,
-    method: Method,
-    result: Attempt,
-    plan: Erasure,
-    depth: Depth,
-    references: list[Model] | None = None,
-) -> tuple[Erasure, list[Model] | None]:
-    consortium, policy = case.consortium, case.settings.audit
-    before, after = assess(consortium, [case.untouched, result.model])
-    forget_before, forget_after = forget_accuracies(consortium, [case.untouched, result.with_outputs])
-    evidence = full.quick(method.exact)
-    if depth == "full":
-        references = references or full.train_references(consortium, case.plans, policy)
-        [evidence] = full.examine(consortium, case.untouched, [result.model], references, policy)
-    objections = []
-    if not method.exact:
-        if broken := over_budget(
-            before.pooled, after.pooled, len(case.untouched.classes), policy.utility_budget
-        ):
-            objections.append(broken)
-        if evidence.verdict == "residue":
-            objections.append("the audit found residue of the erased data")
-    return replace(
-        plan,
-        seconds=result.seconds,
-        rounds=result.outcome.rounds,
-        details=result.outcome.details,
-        verdict=evidence.verdict,
-        evidence=evidence,
-        before=before,
-        after=after,
-        forget_accuracy_before=forget_before,
-        forget_accuracy=forget_after,
-        objections=objections,
-    ), references
-
-
 def _commit(workspace: Workspace, case: Case, result: Attempt, erasure: Erasure, order: Order) -> None:
     old, learner = workspace.version, result.outcome.learner
     assert erasure.request is not None
@@ -235,10 +145,23 @@ def _record(erasure: Erasure) -> dict[str, Any]:
     }
 
 
-def _way_forward(erasure: Erasure) -> str:
+def _way_forward(erasure: Erasure, has_result: bool) -> str:
+    override = ", or with --override REASON to accept this result" if has_result else ""
     return (
         f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}.\n"
         f"Request {erasure.request} stays pending, and its data sits out of training. Run it again with "
-        "--method retrain to erase exactly, or with --override REASON to accept this result. "
-        f"`unfed withdraw DIR {erasure.request}` withdraws it."
+        f"--method retrain to erase exactly{override}. `unfed withdraw DIR {erasure.request}` withdraws it."
     )
+
+
+def _notes(workspace: Workspace, scope: Scope, people: People | None, census: dict[str, Census]) -> list[str]:
+    notes = []
+    if unheard := [site for site, found in census.items() if found.problem and site not in scope.sites]:
+        notes.append(f"The figures leave out {', '.join(unheard)}, whose data could not be read.")
+    if people is not None and people.still_in_files:
+        paths = workspace.settings.sites
+        files = ", ".join(
+            f"{paths.get(site) or site} ({rows:,})" for site, rows in people.still_in_files.items()
+        )
+        notes.append(f"Rows of those people will never train again, but are still in these files: {files}.")
+    return notes

@@ -54,21 +54,23 @@ class Chunk:
                 yield lanes, tensors if lanes == len(self.inputs) else [tensor[:lanes] for tensor in tensors]
 
 
-@lru_cache(maxsize=16)
-def _epoch(rows: int, batch_size: int) -> tuple[Array, Array]:
+@lru_cache(maxsize=128)
+def _layout(rows: int, batch_size: int, epochs: int) -> tuple[Array, Array]:
     """Batches of nearly equal size, so that no last batch of one or two rows takes a full step."""
     steps = ceil(rows / batch_size)
     positions = np.arange(steps * max(batch_size, 2)).reshape(-1, steps).T
     real = positions < rows
-    return positions % rows, (real / real.sum(1, keepdims=True)).astype(np.float32)
+    return positions % rows, np.tile((real / real.sum(1, keepdims=True)).astype(np.float32), (epochs, 1))
 
 
 def deal(rows: int, batch_size: int, epochs: float, random: np.random.Generator) -> tuple[Array, Array]:
     """The picks and shares of a `Schedule`, shuffled anew for each epoch."""
-    positions, shares = _epoch(rows, batch_size)
-    picks = np.concatenate([random.permutation(rows)[positions] for _ in range(ceil(epochs))])
+    positions, shares = _layout(rows, batch_size, ceil(epochs))
+    picks = np.empty((ceil(epochs), *positions.shape), np.int64)
+    for epoch in picks:
+        epoch[:] = random.permutation(rows)[positions]
     steps = ceil(epochs * len(positions))
-    return picks[:steps], np.concatenate([shares] * ceil(epochs))[:steps]
+    return picks.reshape(-1, positions.shape[1])[:steps], shares[:steps]
 
 
 def chunks(schedules: Sequence[Schedule], classes: int) -> Iterator[Chunk]:

@@ -27,7 +27,8 @@ def loss_weights(chunk: Chunk, distillation: Tensor | float = 0.0) -> Tensor:
 
 def gradient(models: Stack, log_probabilities: Tensor, weights: Tensor, out: Tensor) -> None:
     """Write each running lane's gradient to its row of `out`."""
-    parts = torch.autograd.grad(log_probabilities, models.leaves, weights, materialize_grads=True)
+    loss = (log_probabilities * weights).sum()
+    parts = torch.autograd.grad(loss, models.leaves, materialize_grads=True)
     torch.cat([part.reshape(len(out), -1) for part in parts], 1, out=out)
 
 

@@ -50,8 +50,10 @@ class Job:
 def train(jobs: Sequence[Job]) -> list[Update]:
     """Each job's update. It does not depend on which other jobs are there."""
     stacks = _stacks(jobs)
+    # Drawn here: threads that make many small NumPy calls mostly wait for each other.
+    schedules = {job: _schedule(job) for job in jobs}
     results = spread(
-        _train_stack,
+        lambda some: _train_stack(some, [schedules[job] for job in some]),
         stacks,
         together=not any(
             job.architecture.draws_random_numbers or job.sample.feed.features.is_cuda for job in jobs
@@ -81,11 +83,10 @@ def _stacks(jobs: Sequence[Job]) -> list[list[Job]]:
     return stacks
 
 
-def _train_stack(jobs: list[Job]) -> list[Update]:
+def _train_stack(jobs: list[Job], schedules: list[Schedule]) -> list[Update]:
     architecture, recipe = jobs[0].architecture, jobs[0].lane.recipe
     before = [job.lane.model.weights for job in jobs]
     models = stack(architecture, before, jobs[0].sample.feed.features.device)
-    schedules = [_schedule(job) for job in jobs]
     if recipe.trust_cap:
         teachers = _adjusted_logits(models, jobs, [job.sample for job in jobs])
         schedules = [replace(s, teacher=log_softmax(z)) for s, z in zip(schedules, teachers, strict=True)]
@@ -101,8 +102,10 @@ def _train_stack(jobs: list[Job]) -> list[Update]:
     training = _accuracies(models, jobs, [job.sample for job in jobs]) if recipe.score_training else nothing
     holdout = _accuracies(models, jobs, [job.holdout for job in jobs]) if recipe.score_holdout else nothing
     return [
-        Update(after - start, len(job.sample), job.sample.label_entropy, *scores)
-        for job, start, after, *scores in zip(jobs, before, models.result(), training, holdout, strict=True)
+        Update(delta, len(job.sample), job.sample.label_entropy, *scores)
+        for job, delta, *scores in zip(
+            jobs, models.result() - np.stack(before), training, holdout, strict=True
+        )
     ]
 
 

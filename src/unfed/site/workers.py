@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -34,15 +35,25 @@ def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool, small:
             return [work(item) for item in items]
         stop = threading.Event()
 
-        def start() -> None:
+        def run(item: T) -> R:
             _worker.stop = stop
-            torch.set_num_threads(threads)
+            check_interrupt()
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+            return work(item)
 
-        with ThreadPoolExecutor(workers, initializer=start) as pool:
-            try:
-                return list(pool.map(work, items))
-            finally:
-                stop.set()
+        futures = [_pool(os.getpid()).submit(run, item) for item in items]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            stop.set()
+            wait(futures)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Kept, as a new thread's first matrix products are slow. A forked process gets its own."""
+    return ThreadPoolExecutor(cores(), "unfed")
 
 
 def check_interrupt() -> None:

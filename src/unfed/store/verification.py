@@ -55,7 +55,9 @@ def _receipt_fault(store: Store, entries: list[Entry], receipt: Path, key: Path 
     except RefusedError as error:
         return str(error)
     if stated["entries"] > len(entries):
-        return f"The ledger was cut short: {receipt} was signed at entry {stated['entries']}, and it has {len(entries)}."
+        return (
+            f"The ledger was cut short: {receipt} signs entry {stated['entries']}, and it has {len(entries)}."
+        )
     if entries[stated["entries"] - 1].hash != stated["head"]:
-        return f"The ledger was rewritten, or is another project's: entry {stated['entries']} is not the one that {receipt} signs."
+        return f"The ledger was rewritten, or is another project's: {receipt} signs another entry {stated['entries']}."
     return None

@@ -1,18 +1,54 @@
-"""Shapley-guided pruning (Kundalwal et al.), guarded."""
+"""Shapley-guided pruning (Kundalwal et al.), changed so that it spares a small model.
+
+The paper zeroes the weights that matter most to the class, which in a small model are those that
+serve every class. We rank by how much *more* a weight matters to the class than to the rest, pool
+the scores into one mask for all sites, and search the share to prune on validation rows.
+"""
+
+import numpy as np
 
 from unfed.erasure import needs
 from unfed.erasure.case import Case, Method, Outcome
-from unfed.erasure.pruning import top
+from unfed.erasure.pruning import forget_and_retain, gentlest, top
+from unfed.models.model import Model
 from unfed.tasks import Rows
+from unfed.tensors import Array
+
+_SHARES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.04, 0.08)
+_DRAWS, _ZEROED = 4, 0.25
+# The loss of accuracy that one round of recovery can be expected to make good.
+_RECOVERABLE = 0.15
+_MOST_TRIES = 3
 
 
 def shapley(case: Case) -> Outcome:
-    how = {"statistic": "shapley", "draws": 4, "zeroed": 0.25}
-    [forgotten] = case.gradients([case.start], case.capped(Rows(side="forgotten"), 640), **how)
-    [retained] = case.gradients([case.start], case.capped(Rows(), 640), **how)
-    score = forgotten / (retained + retained.mean())
-    [model] = case.recover([case.start.zeroed(top(score, 0.002))], 1, case.recipe())
-    return Outcome(model, 1)
+    scores, policy = _relative_scores(case), case.settings.erasure
+    pruned = [case.start.zeroed(top(scores, share)) for share in _SHARES]
+    forget, retain = forget_and_retain(case, [case.start, *pruned])
+    # Prune enough to silence the class, and further for as long as that costs next to nothing.
+    free = np.flatnonzero(retain >= retain[0] - policy.search_budget)[-1] - 1
+    first = max(int(free), gentlest(case, forget, retain, _RECOVERABLE))
+
+    rounds, tried = case.rounds(1), list[Model]()
+    forget, retain = forget[:1], retain[:1]
+    for model in pruned[first : first + _MOST_TRIES]:
+        tried += case.recover([model], rounds, case.recipe())
+        forget, retain = np.append([forget, retain], forget_and_retain(case, tried[-1:]), 1)
+        if forget[-1] <= policy.forget_budget or retain[-1] < retain[0] - case.settings.audit.utility_budget:
+            break
+    best = gentlest(case, forget, retain, case.settings.audit.utility_budget)
+    return Outcome(tried[best], rounds, {"share": _SHARES[first + best], "shares_recovered": len(tried)})
+
+
+def _relative_scores(case: Case) -> Array:
+    total = 4096 if case.network.stackable else 320
+    [forgotten], [retained] = (
+        case.gradients(
+            [case.start], case.capped(rows, total), statistic="shapley", draws=_DRAWS, zeroed=_ZEROED
+        )
+        for rows in (Rows(side="forgotten"), Rows(side="retained"))
+    )
+    return np.asarray(forgotten / (retained + retained.mean() + 1e-30))
 
 
 METHOD = Method("shapley", shapley, ("class",), (needs.forgotten_rows, needs.validation_rows))

@@ -8,7 +8,7 @@ import numpy as np
 
 from unfed.erasure import needs
 from unfed.erasure.case import Case, Method, Outcome
-from unfed.erasure.pruning import gentlest
+from unfed.erasure.pruning import forget_and_retain, gentlest
 from unfed.tasks import Rows
 
 _SELECTIVITIES, _ROWS = (50.0, 20.0, 10.0, 5.0, 2.0), 4096
@@ -23,7 +23,9 @@ def ssd(case: Case) -> Outcome:
         : len(overall)
     ]
     models = [case.start.moved(-shrinkage * (forgotten > alpha * overall)) for alpha in _SELECTIVITIES]
-    chosen = gentlest(case, models, case.settings.audit.utility_budget)
+    chosen = gentlest(
+        case, *forget_and_retain(case, [case.start, *models]), case.settings.audit.utility_budget
+    )
     return Outcome(models[chosen], details={"alpha": _SELECTIVITIES[chosen]})
 
 

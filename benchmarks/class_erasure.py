@@ -1,0 +1,189 @@
+"""Erasing each class of the two image sets by every method; merges and splits; and the large models.
+
+python benchmarks/class_erasure.py [blood] [chest] [seeds] [redefine] [large] [figure]
+"""
+
+import shutil
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from setups import CLASSES, IMAGES, clinics, run, scratch, table
+
+from unfed import Project
+
+FIGURE = Path(__file__).parents[1] / "docs" / "images" / "gradcam.png"
+
+
+def _summary(title: str, rows: list[dict], cases: str = "class") -> None:
+    """One line a method, over all cases."""
+    retrain = {row[cases]: row for row in rows if row["method"] == "retrain"}
+    lines = []
+    for name in dict.fromkeys(row["method"] for row in rows):
+        own = [row for row in rows if row["method"] == name]
+        gaps = [100 * (row["retain_accuracy"] - retrain[row[cases]]["retain_accuracy"]) for row in own]
+        forget = [100 * row["forget_accuracy"] for row in own]
+        lines.append(
+            [
+                f"`{name}`",
+                f"{fmean(forget):.1f} ({max(forget):.1f})",
+                f"{100 * fmean(row['retain_accuracy'] for row in own):.1f}",
+                f"{fmean(gaps):+.1f} ({min(gaps):+.1f})",
+                f"{fmean(row['probe_excess'] for row in own):+.3f}",
+                own[0]["rounds"],
+                f"{fmean(row['seconds'] for row in own):.1f}",
+                f"{fmean(row['seconds'] / retrain[row[cases]]['seconds'] for row in own):.2f}",
+            ]
+        )
+    headings = [
+        "Method",
+        "Forget % (worst)",
+        "Retain %",
+        "Against retrain (worst)",
+        "Probe excess",
+        "Rounds",
+        "Seconds",
+    ]
+    table(title, [*headings, "Of retrain's time"], lines)
+
+
+def _every_class(name: str) -> None:
+    with scratch() as folder:
+        project = clinics(folder, name, seed=0)
+        trained = project.train()
+        rows = project.compare_classes().rows
+    _summary(
+        f"{name}: test accuracy {trained.test.accuracy:.3f} after {trained.seconds:.0f} s of training", rows
+    )
+    by = {(row["method"], row["class"]): row for row in rows}
+    lines = [
+        [
+            f"`{method}`",
+            *(
+                f"{100 * by[method, c]['forget_accuracy']:.1f} / {100 * by[method, c]['retain_accuracy']:.1f}"
+                for c in CLASSES[name]
+            ),
+        ]
+        for method in ("none", "retrain", "shapley")
+    ]
+    table("Forget % / retain %, by class", ["Method", *CLASSES[name]], lines)
+
+
+def blood() -> None:
+    _every_class("blood_cells")
+
+
+def chest() -> None:
+    _every_class("chest_xray")
+
+
+def seeds() -> None:
+    """Two more seeds, for the first two classes of each set."""
+    for name in IMAGES:
+        rows = []
+        for seed in (1, 2):
+            with scratch() as folder:
+                project = clinics(folder, name, seed)
+                project.train()
+                for erased in CLASSES[name][:2]:
+                    found = project.compare(classes=erased, methods=["shapley", "drop-output"]).rows
+                    rows += [row | {"case": (seed, erased)} for row in found]
+        _summary(f"{name}: seeds 1 and 2, classes {' and '.join(CLASSES[name][:2])}", rows, "case")
+
+
+def redefine() -> None:
+    """Merge two classes. Then, for the split, train with the two under one label and let the sites relabel."""
+    lines = []
+    for name, pair in (("blood_cells", ["ig", "neutrophil"]), ("chest_xray", ["COVID", "Lung_Opacity"])):
+        with scratch() as folder:
+            apart = clinics(folder / "apart", name, seed=0)
+            apart.train()
+            lines.append([name, "merge", *_both_ways(apart, merge={"both": pair})])
+
+            together = clinics(folder / "together", name, seed=0)
+            settings = folder / "together" / "unfed.toml"
+            agreed = settings.read_text()
+            files = sorted((folder / "together" / "sites").glob("*.npz"))
+            originals = {path: dict(np.load(path)) for path in files}
+            coarse = [*(c for c in CLASSES[name] if c not in pair), "both"]
+            _relabel(originals, [coarse.index(c if c in coarse else "both") for c in CLASSES[name]])
+            settings.write_text(
+                agreed.replace(
+                    ", ".join(f'"{c}"' for c in CLASSES[name]), ", ".join(f'"{c}"' for c in coarse)
+                )
+            )
+            together.train()
+            _relabel(originals, [[*coarse, *pair].index(c) for c in CLASSES[name]])
+            new = "".join(f'"{len(coarse) + at}" = "{c}"\n' for at, c in enumerate(pair))
+            settings.write_text(f"{settings.read_text()}\n[data.labels]\n{new}")
+            lines.append([name, "split", *_both_ways(together, split={"both": pair})])
+    table(
+        "Test accuracy on the new classes",
+        ["Data", "Change", "Adapted", "Rounds", "Retrained", "Rounds"],
+        lines,
+    )
+
+
+def _relabel(originals: dict[Path, dict], codes: list[int]) -> None:
+    for path, arrays in originals.items():
+        np.savez(
+            path,
+            **{
+                key: np.array(codes)[value] if key.endswith("labels") else value
+                for key, value in arrays.items()
+            },
+        )
+
+
+def _both_ways(project: Project, **change) -> list:
+    cells = []
+    for retrain in (False, True):
+        copy = Project(
+            shutil.copytree(project.folder, project.folder.with_name(f"{project.folder.name}-{retrain}"))
+        )
+        done = copy.redefine(**change, retrain=retrain)
+        cells += [done.after.test.accuracy, done.rounds]
+    return cells
+
+
+def large() -> None:
+    """One class each, on a subset: a ResNet-18 round over all the images takes minutes on two cores."""
+    for kind, images, rounds, lr in (("vit", 6000, 20, 0.02), ("resnet18", 1200, 8, 0.01)):
+        with scratch() as folder:
+            whole = np.load(IMAGES["blood_cells"])
+            sizes = {"train": images, "test": 800}
+            picks = {
+                part: np.random.default_rng(0).permutation(len(whole[f"{part}_labels"]))[:size]
+                for part, size in sizes.items()
+            }
+            subset = {
+                f"{part}_{what}": whole[f"{part}_{what}"][picks[part]]
+                for part in sizes
+                for what in ("images", "labels")
+            }
+            np.savez(folder / "subset.npz", **subset)
+            settings = {
+                "model.kind": kind,
+                "training.rounds": rounds,
+                "training.lr": lr,
+                "erasure.keep": "aggregates",
+                "training.track": False,
+            }
+            project = clinics(folder, "blood_cells", 0, settings, sites=4, file=folder / "subset.npz")
+            project.train()
+            rows = project.compare(classes="eosinophil", methods=["shapley", "finetune", "drop-output"]).rows
+        _summary(
+            f"{kind}: {images:,} images at 4 sites, class eosinophil", [row | {"class": ""} for row in rows]
+        )
+
+
+def figure() -> None:
+    with scratch() as folder:
+        project = clinics(folder, "chest_xray", seed=0)
+        project.train()
+        methods = ["finetune", "retrain", "de-un", "tfidf", "salun", "shapley"]
+        project.compare(classes="COVID", methods=methods, gradcam=FIGURE)
+
+
+if __name__ == "__main__":
+    run(blood, chest, seeds, redefine, large, figure)

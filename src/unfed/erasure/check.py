@@ -1,0 +1,59 @@
+"""Computing a result, and holding it against the acceptance policy."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from unfed.audit import full
+from unfed.audit.utility import assess, forget_accuracies, over_budget
+from unfed.erasure.attempt import Attempt, attempt
+from unfed.erasure.case import Case, Method
+from unfed.erasure.request import Depth, Erasure
+from unfed.errors import RefusedError
+from unfed.models.model import Model
+
+
+@dataclass(frozen=True)
+class Checker:
+    case: Case
+    depth: Depth
+
+    @cached_property
+    def _references(self) -> list[Model]:
+        return full.train_references(self.case.consortium, self.case.plans, self.case.settings.audit)
+
+    def run(self, method: Method, plan: Erasure) -> tuple[Attempt | None, Erasure]:
+        """The result, or None if an approximate method gave up; and `plan` with the figures and any objections."""
+        try:
+            result = attempt(self.case, method)
+        except RefusedError as refusal:
+            if method.exact:
+                raise
+            return None, replace(plan, objections=[str(refusal).rstrip(".")])
+
+        case, policy = self.case, self.case.settings.audit
+        before, after = assess(case.consortium, [case.untouched, result.model])
+        forget_before, forget_after = forget_accuracies(
+            case.consortium, [case.untouched, result.with_outputs]
+        )
+        evidence = full.quick(method.exact)
+        if self.depth == "full":
+            [evidence] = full.examine(
+                case.consortium, case.untouched, [result.model], self._references, policy
+            )
+        objections = [
+            over_budget(before.pooled, after.pooled, len(case.untouched.classes), policy.utility_budget),
+            "the audit found residue of the erased data" if evidence.verdict == "residue" else None,
+        ]
+        return result, replace(
+            plan,
+            seconds=result.seconds,
+            rounds=result.outcome.rounds,
+            details=result.outcome.details,
+            verdict=evidence.verdict,
+            evidence=evidence,
+            before=before,
+            after=after,
+            forget_accuracy_before=forget_before,
+            forget_accuracy=forget_after,
+            objections=[] if method.exact else [objection for objection in objections if objection],
+        )

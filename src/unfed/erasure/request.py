@@ -1,0 +1,53 @@
+"""What a user orders, and what they get back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from unfed.audit.evidence import Evidence, Verdict
+from unfed.audit.utility import Utility
+from unfed.erasure.scope import People
+from unfed.training.workspace import Accept
+
+Depth = Literal["quick", "full"]
+
+
+@dataclass(frozen=True)
+class Order:
+    """How the user wants a request carried out."""
+
+    method: str = "auto"
+    audit: Depth = "quick"
+    accept: Accept = field(default_factory=Accept)
+    override: str | None = None
+    """The reason for going ahead whatever the check says."""
+    fallback: bool = False
+    """If the check stops the result, erase exactly instead."""
+    reference: str | None = None
+    received: str | None = None
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Erasure:
+    status: Literal["planned", "stopped", "done"]
+    scope: str
+    method: str
+    exact: bool
+    reason: str
+    purged: list[str]
+    """What goes, or has gone, in words."""
+    people: People | None = None
+    request: int | None = None
+    seconds: float | None = None
+    rounds: int | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    evidence: Evidence | None = None
+    before: Utility | None = None
+    after: Utility | None = None
+    forget_accuracy_before: float | None = None
+    forget_accuracy: float | None = None
+    objections: list[str] = field(default_factory=list)
+    """Why the check stopped the result, or would have but for the override."""
+    receipt: str | None = None
+    notes: list[str] = field(default_factory=list)
