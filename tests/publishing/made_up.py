@@ -5,6 +5,8 @@ import polars as pl
 from torch import nn
 
 from unfed import Project
+from unfed.opening import Opener
+from unfed.progress import silent
 
 CLASSES = ["$10-$20 \\frac{", "<b>bold</b>", "plain"]
 
@@ -71,3 +73,13 @@ def channel_means(shape, classes):
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
     )
+
+
+def tied(shape, classes):
+    first, second = nn.Linear(shape[0], shape[0]), nn.Linear(shape[0], shape[0])
+    second.weight = first.weight
+    return nn.Sequential(first, nn.BatchNorm1d(shape[0]), second, nn.Tanh(), nn.Linear(shape[0], classes))
+
+
+def workspace(project):
+    return Opener(project.folder, {}, None, silent).workspace()

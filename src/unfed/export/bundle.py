@@ -1,0 +1,121 @@
+"""`unfed export`: write the model's files, and record that a copy has left the project."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from unfed.errors import InputError, RefusedError, unknown
+from unfed.models.architecture import architecture
+from unfed.models.inference import INPUT_LIMIT
+from unfed.models.model import Model
+from unfed.models.stack import ModuleStack
+from unfed.training.workspace import Workspace
+
+FORMAT = 1
+FORMATS = ("all", "safetensors", "onnx")
+WEIGHTS, GRAPH, DESCRIPTION = "model.safetensors", "model.onnx", "model.json"
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    model: str
+    version: int
+    to: str
+    files: dict[str, str]
+    """Each file's SHA-256."""
+    notes: list[str]
+
+
+def export(workspace: Workspace, out: Path, format: str = "all", to: str | None = None) -> Export:
+    """`to` says in the ledger, and so in later receipts, who gets the copy."""
+    version = workspace.version
+    _check(workspace, out, format)
+    contents = _contents(workspace, format)
+    files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    to = to or out.resolve().name
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".draft-", dir=out) as drafts:
+        # The ledger comes first: a crash may leave an entry without a copy, but never the reverse.
+        workspace.commit(
+            ("export", {"model": version.model.file, "version": version.number, "to": to, "files": files})
+        )
+        for name, content in contents.items():
+            Path(drafts, name).write_bytes(content)
+        for name in contents:
+            Path(drafts, name).replace(out / name)
+    notes = [
+        f"Request {request.number} ({request.scope}) is pending, so this model has not forgotten that data."
+        for request in workspace.state.with_status("pending")
+    ]
+    notes += [f"This model met request {number} only approximately." for number in version.model.residue]
+    return Export(out, version.model.file, version.number, to, files, notes)
+
+
+def _check(workspace: Workspace, out: Path, format: str) -> None:
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    if out.resolve().is_relative_to(workspace.store.folder.resolve()):
+        raise InputError(f"{out} lies in the project's own state. Choose another --out.")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. An export needs a folder.")
+    # All three, so that one model's description never lies beside another's weights.
+    if taken := [name for name in (WEIGHTS, GRAPH, DESCRIPTION) if (out / name).exists()]:
+        raise RefusedError(
+            f"{out} already holds {', '.join(taken)}. Choose another --out, or clear that one."
+        )
+    if format != "safetensors" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError(
+            "ONNX needs the `onnx` extra: pip install 'unfed[onnx]'. --format safetensors works without it."
+        )
+
+
+def _contents(workspace: Workspace, format: str) -> dict[str, bytes]:
+    settings, model = workspace.settings, workspace.load(workspace.version.model)
+    network = architecture(settings.model, settings.data.input_shape, len(model.classes))
+    module = ModuleStack(network, torch.tensor(model.weights)[None]).module
+    description = json.dumps(_description(workspace, model), indent=2, ensure_ascii=False)
+    contents = {DESCRIPTION: description.encode()}
+    if format != "onnx":
+        contents[WEIGHTS] = _named_tensors(module)
+    if format != "safetensors":
+        from unfed.export.graph import to_onnx  # its packages are optional
+
+        contents[GRAPH] = to_onnx(module, model, settings.data, description)
+    return contents
+
+
+def _named_tensors(module: nn.Module) -> bytes:
+    # Copies, since the module's tensors are views into one vector and safetensors refuses shared memory.
+    tensors = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    return safetensors.torch.save(tensors, metadata={"format": "pt"})
+
+
+def _description(workspace: Workspace, model: Model) -> dict[str, Any]:
+    schema, version = workspace.settings.data, workspace.version
+    return {
+        "format": FORMAT,
+        "project": workspace.state.project,
+        "version": version.number,
+        "sha256": version.model.file,
+        "requests_met_only_approximately": version.model.residue,
+        "model": workspace.settings.model.model_dump(mode="json"),
+        "input_shape": schema.input_shape,
+        # The schema's own classes are those of the first day, erased ones included.
+        "schema": schema.model_dump(mode="json", exclude={"classes", "labels"}),
+        "scaler": {
+            "subtract": model.scaler[0].tolist(),
+            "multiply": model.scaler[1].tolist(),
+            "clamp": INPUT_LIMIT if schema.kind == "table" else None,
+        },
+        "classes": model.classes,
+        "threshold": model.threshold if len(model.classes) == 2 else None,
+    }

@@ -1,0 +1,117 @@
+"""The model as one ONNX graph, from a table's cells or an image's pixels to the name of a class."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from unfed.errors import RefusedError
+from unfed.export.columns import add_columns
+from unfed.models.inference import INPUT_LIMIT
+from unfed.models.model import Model
+from unfed.schema import Schema
+
+_OPSET = 18
+# Ten times what we promise on data: the trial rows are noise, and this is to catch a wrong graph.
+_TOLERANCE = 1e-4
+
+
+class _Predictor(nn.Module):
+    """All of `predict` that has no text in it. PyTorch has no strings, so those parts are added to the graph."""
+
+    def __init__(self, network: nn.Module, model: Model) -> None:
+        super().__init__()
+        self.network = network
+        self.subtract, self.multiply = (nn.Buffer(torch.tensor(row)) for row in model.scaler)
+        self.threshold = model.threshold if len(model.classes) == 2 else None
+
+    def forward(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = (raw.float() - self.subtract) * self.multiply
+        if raw.is_floating_point():
+            inputs = inputs.masked_fill(inputs.isnan(), 0.0).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        else:
+            inputs = inputs.permute(0, 3, 1, 2).contiguous()
+        probabilities = self.network(inputs).softmax(1)
+        if self.threshold is None:
+            return probabilities, probabilities.argmax(1)
+        return probabilities, (probabilities[:, 1] >= self.threshold).long()
+
+
+def to_onnx(network: nn.Module, model: Model, schema: Schema, description: str) -> bytes:
+    predictor, name = _Predictor(network, model).eval(), "images" if schema.kind == "images" else "features"
+    try:
+        exported = _traced(predictor, name, _noise(schema, 2))
+        for rows in (1, 5):
+            _check(exported, predictor, name, _noise(schema, rows))
+    except Exception as error:  # an own model can fail in any way
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise RefusedError(
+            f"This model can't be written as ONNX: {reason}\n--format safetensors works for every model."
+        ) from error
+
+    graph = exported.graph
+    # The exporter notes each node's source file, and those paths are nobody else's business.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
+    if schema.kind == "table":
+        add_columns(exported, schema)
+    graph.initializer.append(numpy_helper.from_array(np.array(model.classes, object), "unfed.classes"))
+    graph.node.append(helper.make_node("Gather", ["unfed.classes", "class_index"], ["prediction"]))
+    graph.output.append(helper.make_tensor_value_info("prediction", TensorProto.STRING, ["rows"]))
+    helper.set_model_props(exported, {"unfed": description})
+    onnx.checker.check_model(exported)
+    return bytes(exported.SerializeToString())
+
+
+def _traced(predictor: _Predictor, name: str, example: Tensor) -> onnx.ModelProto:
+    with _quiet():
+        program = torch.onnx.export(
+            predictor,
+            (example,),
+            input_names=[name],
+            output_names=["probabilities", "class_index"],
+            dynamic_shapes=({0: torch.export.Dim("rows")},),
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+def _check(exported: onnx.ModelProto, predictor: _Predictor, name: str, rows: Tensor) -> None:
+    """Tracing can fix the batch's size, or take one branch of an own model, without saying so."""
+    session = onnxruntime.InferenceSession(exported.SerializeToString(), providers=["CPUExecutionProvider"])
+    [found] = session.run(["probabilities"], {name: rows.numpy()})
+    with torch.no_grad():
+        gap = np.abs(found - predictor(rows)[0].numpy()).max()
+    if not gap <= _TOLERANCE:
+        raise ValueError(f"its probabilities differ from PyTorch's by {gap:.2g}.")
+
+
+def _noise(schema: Schema, rows: int) -> Tensor:
+    generator = torch.Generator().manual_seed(rows)
+    if schema.kind == "table":
+        return torch.randn((rows, *schema.input_shape), generator=generator)
+    shape = (rows, schema.height, schema.width, schema.channels)
+    return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports on its own internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
