@@ -20,7 +20,7 @@ from unfed.store.state import Scope
 from unfed.tensors import Array
 from unfed.training.workspace import Workspace
 
-_ROWS, _GALLERY_COLUMNS, _GALLERY_CLASSES = 4, 4, 12
+_ROWS, _GALLERY_PAIRS, _GALLERY_CLASSES = 4, 3, 12
 _CELL = 1.5  # inches
 
 
@@ -50,16 +50,12 @@ def gallery(workspace: Workspace, records: Records) -> bytes | None:
     examples = _examples(records, workspace.view().classes_of, model.classes, 1)[:_GALLERY_CLASSES]
     if not examples:
         return None
-    across = min(_GALLERY_COLUMNS, len(examples))
+    across = min(_GALLERY_PAIRS, len(examples))
     with styled():
-        figure, grid = _grid(2 * -(-len(examples) // across), across)
-        for at, (label, image) in enumerate(examples):
-            row, column = divmod(at, across)
-            _show(grid[2 * row, column], image, "")
-            grid[2 * row, column].set_title(short(label), fontsize=9, fontweight="bold")
-            _overlay(
-                grid[2 * row + 1, column], image, _explain(workspace.settings, model, image[None], label)
-            )
+        figure, grid = _grid(-(-len(examples) // across), 2 * across)
+        for (label, image), (left, right) in zip(examples, grid.reshape(-1, 2), strict=False):
+            _show(left, image, short(label))
+            _overlay(right, image, _explain(workspace.settings, model, image[None], label))
         return rendered(figure, "png")
 
 

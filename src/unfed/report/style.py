@@ -30,6 +30,7 @@ _STYLE = {
     "ytick.color": MUTED,
     "grid.color": RULE,
     "legend.frameon": False,
+    "figure.constrained_layout.h_pad": 0.07,
 }
 
 

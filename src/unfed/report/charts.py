@@ -1,0 +1,88 @@
+"""The report's charts, each as an SVG document."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from unfed.report.style import BLUE, GREY, INK, MUTED, ORANGE, rendered, styled
+from unfed.training.tracking import History
+
+_CURVES = {
+    "global_accuracy": ("shared model", BLUE, "-", 2.0),
+    "mean_local_accuracy": ("local, mean", MUTED, "--", 1.0),
+    "worst_local_accuracy": ("local, worst site", GREY, ":", 1.2),
+}
+# Beyond this many, labels would cover the curve. The lineage names them all.
+_MOST_LABELS = 8
+_Z_95 = 1.96
+
+
+def training(history: History, marks: Mapping[int, str], narrow: bool) -> bytes:
+    """A narrow page gets a chart of its own, since a wide one would shrink past reading."""
+    with styled():
+        axes = Figure((3.9, 3.4) if narrow else (9.0, 3.3), layout="constrained").add_subplot()
+        rounds = [row["round"] for row in history.rounds]
+        for key, (label, colour, dashes, width) in _CURVES.items():
+            values = np.array([row.get(key) for row in history.rounds], float)
+            if not np.isnan(values).all():
+                marker = "o" if len(rounds) < 3 else ""
+                axes.plot(rounds, values, dashes, color=colour, linewidth=width, marker=marker, label=label)
+        for at, interval in enumerate(history.recovery_intervals):
+            label = "" if at else "recovery interval"
+            axes.axvspan(
+                interval.peak_round, interval.last_round, fc="#f9e6d6", ec="white", zorder=0, label=label
+            )
+        _mark(axes, marks)
+        axes.set(xlabel="round", ylabel="accuracy")
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.grid(axis="y")
+        axes.legend(ncols=2 if narrow else 4, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)
+        return _svg(axes)
+
+
+def audit(test: Mapping[str, Any]) -> bytes:
+    """One test: the untouched model and the result, over the retrains and the band that they span."""
+    with styled():
+        axes = Figure((4.1, 1.75), layout="constrained").add_subplot()
+        retrains, error = np.sort(test["retrains"]), test["standard_error"]
+        axes.axvspan(retrains[0], retrains[-1], color="#e9edf2", linewidth=0)
+        staggered = (np.arange(len(retrains)) % 3 - 1) * 0.14
+        axes.plot(retrains, staggered, "o", color=MUTED, markersize=3.5, markeredgewidth=0)
+        for height, key, colour, marker in ((2, "untouched", ORANGE, "s"), (1, "result", BLUE, "o")):
+            reach = None if error is None else _Z_95 * error
+            axes.errorbar(test[key], height, xerr=reach, fmt=marker, color=colour, capsize=3, elinewidth=1)
+            place = (test[key], height)
+            axes.annotate(f"{test[key]:.3f}", place, (0, 6), textcoords="offset points", ha="center", size=8)
+        axes.set_yticks([0, 1, 2], [f"{len(retrains)} retrains", "result", "untouched"], color=INK)
+        axes.set(ylim=(-0.6, 2.8))
+        axes.margins(x=0.1)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        return _svg(axes)
+
+
+def _mark(axes: Axes, marks: Mapping[int, str]) -> None:
+    for after, label in marks.items():
+        axes.axvline(after, color=INK, linewidth=0.8)
+        if len(marks) <= _MOST_LABELS:
+            axes.annotate(
+                label,
+                (after, 0.03),
+                (-3, 0),
+                xycoords=("data", "axes fraction"),
+                textcoords="offset points",
+                rotation=90,
+                ha="right",
+                size=8,
+                in_layout=False,
+            )
+
+
+def _svg(axes: Axes) -> bytes:
+    assert isinstance(axes.figure, Figure)
+    return rendered(axes.figure, "svg")

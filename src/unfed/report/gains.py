@@ -1,0 +1,55 @@
+"""What each site gains: today's model beside one that the site trains on its own rows alone."""
+
+from dataclasses import dataclass
+
+from unfed.errors import RefusedError
+from unfed.tasks import Rows
+from unfed.training.comparison import ALONE, compare_strategies
+from unfed.training.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Gain:
+    site: str
+    rows: int
+    alone: float
+    together: float
+
+    @property
+    def gain(self) -> float:
+        return self.together - self.alone
+
+
+@dataclass(frozen=True)
+class Gains:
+    figure: str
+    sites: list[Gain]
+    """The smallest gain first."""
+    unread: list[str]
+    withheld: list[str]
+    changed: list[str]
+
+
+def measure(workspace: Workspace) -> Gains:
+    consortium, version = workspace.members(), workspace.version
+    if not consortium.sites:
+        raise RefusedError("No site's data can be read now.")
+    # With two classes, accuracy would depend on a threshold that the lone models have not tuned.
+    figure = "auc" if len(consortium.classes) == 2 else "accuracy"
+    training = workspace.settings.training.model_copy(update={"rounds": version.rounds})
+    [alone] = compare_strategies(consortium, training, [ALONE])
+    together = consortium.evaluate([workspace.load(version.model)], Rows("holdout"), consortium.sites)
+    found = []
+    for site, own in alone["sites"].items():
+        if (shared := together.at(site, 0)) and None not in (pair := (own[figure], getattr(shared, figure))):
+            found.append(Gain(site, shared.rows, *pair))
+    if not found:
+        raise RefusedError("No site has enough holdout rows for a figure.")
+    leaving = {site for scope in workspace.state.scopes("pending") for site in scope.sites}
+    return Gains(
+        "AUC" if figure == "auc" else figure,
+        sorted(found, key=lambda gain: gain.gain),
+        unread=sorted({*workspace.state.members} - {*consortium.census} - leaving),
+        withheld=sorted({*consortium.census} - {gain.site for gain in found}),
+        changed=[site for site, census in consortium.census.items() if census.changed],
+    )

@@ -1,0 +1,170 @@
+"""`unfed report`: gather what the ledger and the sites can say, and fill the templates with it."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from unfed.data.read import read
+from unfed.data.records import Source
+from unfed.durable import write_durably
+from unfed.erasure.compare import Comparison
+from unfed.errors import InputError, RefusedError, UnfedError
+from unfed.report import charts, lineage, requests, words
+from unfed.report.gains import Gains, measure
+from unfed.report.gradcam import gallery
+from unfed.report.rehearsals import rehearsal
+from unfed.store import receipts
+from unfed.store.ledger import now
+from unfed.training.tracking import History
+from unfed.training.workspace import Workspace
+
+T = TypeVar("T")
+
+# Each site's gain costs about one more training run.
+QUICK_TRAINING_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    left_out: list[str]
+    """The parts that it lacks, each with the reason."""
+
+
+def write(
+    workspace: Workspace,
+    out: Path,
+    comparisons: Sequence[Comparison | Path] = (),
+    images: Source | None = None,
+    *,
+    gains: bool | None = None,
+    gradcam: bool = True,
+) -> Report:
+    """`images` is the public test set. Without `gains`, they are measured only if that is quick."""
+    state, version = workspace.state, workspace.version
+    _check(workspace, out)
+    rehearsals, dossiers = [rehearsal(given) for given in comparisons], requests.dossiers(state)
+    left_out: dict[str, str] = {}
+
+    def optional(part: str, make: Callable[[], T]) -> T | None:
+        try:
+            return make()
+        except UnfedError as error:
+            left_out[part] = _without_paths(str(error), workspace)
+            return None
+
+    has_images = workspace.settings.data.kind == "images"
+    page = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            name=workspace.store.folder.resolve().parent.name,
+            written=now(),
+            state=state,
+            version=version,
+            settings=workspace.settings,
+            dossiers=dossiers,
+            headline=requests.headline(dossiers),
+            cautions=requests.cautions(dossiers),
+            steps=lineage.steps(state),
+            history=optional("Training curves", lambda: _history(workspace)),
+            marks=lineage.marks(state),
+            gains=optional("Each site's gain", lambda: _gains(workspace, gains)),
+            rehearsals=rehearsals,
+            gradcam=optional("Grad-CAM", lambda: _gradcam(workspace, images, gradcam))
+            if has_images
+            else None,
+            papers=_papers(workspace),
+            left_out=left_out,
+        )
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_durably(out, page.encode(errors="replace"))
+    return Report(out, [f"{part}: left out. {why}" for part, why in left_out.items()])
+
+
+def _check(workspace: Workspace, out: Path) -> None:
+    # The ending also keeps a slip from replacing data or a receipt.
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"Can't write the report to {out}: name a file that ends in .html.")
+    if out.resolve().is_relative_to(workspace.store.folder.resolve()):
+        raise InputError(f"{out} lies in the project's own state. Choose another --out.")
+
+
+def _history(workspace: Workspace) -> History:
+    history = History.of(workspace.state.training_rounds())
+    if history.consistency is None:
+        raise RefusedError(
+            "No round was measured: training.track was off, or there were too few holdout rows."
+        )
+    return history
+
+
+def _gains(workspace: Workspace, wanted: bool | None) -> Gains:
+    seconds = workspace.state.training_seconds
+    if wanted is False:
+        raise RefusedError("It was turned off with --no-gains.")
+    if wanted is None and seconds > QUICK_TRAINING_SECONDS:
+        raise RefusedError(
+            f"It takes a training run, and training took {words.duration(seconds)}. --gains adds it."
+        )
+    return measure(workspace)
+
+
+def _gradcam(workspace: Workspace, images: Source | None, wanted: bool) -> bytes:
+    if not wanted:
+        raise RefusedError("It was turned off with --no-gradcam.")
+    if images is None:
+        raise RefusedError("The project has no public test set, and a site's images never leave it.")
+    try:
+        records = read(images, workspace.settings.data, "test")
+    except InputError:
+        raise RefusedError("The public test set can't be read now.") from None
+    if records.ids is not None and workspace.state.tokens("pending", "committed", "done"):
+        raise RefusedError(
+            "The test images belong to people, and only the sites know who asked to be erased."
+        )
+    if (picture := gallery(workspace, records)) is None:
+        raise RefusedError("The test set has no image of today's classes.")
+    return picture
+
+
+def _without_paths(message: str, workspace: Workspace) -> str:
+    """A report travels, and where the project lies on this machine is none of its reader's business."""
+    return message.replace(str(workspace.store.folder.parent), "the project")
+
+
+def _papers(workspace: Workspace) -> dict[str, str]:
+    """The receipts and the public key, each with its SHA-256."""
+    store = workspace.store
+    paths = [receipts.path(store, request.number) for request in workspace.state.with_status("done")]
+    return {
+        f"{path.parent.name}/{path.name}": hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in (*paths, receipts.public_key_path(store))
+        if path.is_file()
+    }
+
+
+def _embedded(content: bytes, kind: str = "svg+xml") -> str:
+    """As the source of an <img>, a chart can neither run a script nor clash with another's ids."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("unfed.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    wording = (words.cell, words.count, words.duration, words.listed, words.moment, words.signed)
+    filters: dict[str, Any] = {function.__name__: function for function in wording}
+    templates.filters |= filters | {"embedded": _embedded}
+    templates.globals["charts"] = charts
+    return templates
