@@ -1,0 +1,95 @@
+"""Commands that reach outside the project: `report`, `export` and `data get`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from unfed.cli.options import Folder, Json
+from unfed.cli.terminal import Terminal, terminal
+from unfed.project import Project
+
+if TYPE_CHECKING:
+    from unfed.data.public import Fetched
+    from unfed.export.bundle import Export
+    from unfed.report.page import Report
+
+data = Typer(help="Public data sets.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def report(
+    folder: Folder,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Default: DIR/report.html.")] = None,
+    comparison: Annotated[
+        list[Path] | None, Option(metavar="FILE.json", help="What `compare --json` printed. Repeat it.")
+    ] = None,
+    gains: Annotated[
+        bool | None,
+        Option(
+            "--gains/--no-gains", help="Train each site alone, to show its gain. Default: if that is quick."
+        ),
+    ] = None,
+    gradcam: Annotated[bool, Option(help="Show where the model looks in public test images.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML file that says what was asked, what was done and what is known."""
+    with terminal(as_json) as screen:
+        project = Project(folder, progress=screen.progress)
+        screen.result(
+            project.report(out, comparisons=comparison or (), gains=gains, gradcam=gradcam), show_report
+        )
+
+
+def export(
+    folder: Folder,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to write the model's files.")],
+    format: Annotated[
+        str, Option(metavar="all|safetensors|onnx", help="onnx and all need the `onnx` extra.")
+    ] = "all",
+    to: Annotated[
+        str | None, Option(metavar="LABEL", help="Who gets it, for the ledger. Default: the folder's name.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model in forms that work without unfed. The ledger records the copy."""
+    with terminal(as_json) as screen:
+        screen.result(Project(folder).export(out, format=format, to=to), _show_export)
+
+
+@data.command()
+def get(
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME", help="credit-default, or a MedMNIST set such as pathmnist or bloodmnist_64."
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to put it in.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Fetch a public data set from its publisher, and check its checksum."""
+    with terminal(as_json) as screen:
+        from unfed.data import public
+
+        screen.result(public.get(name, out, screen.progress), _show_fetched)
+
+
+def show_report(screen: Terminal, written: Report) -> None:
+    screen.notes(written.left_out)
+    screen.say(f"Report: {written.path}")
+
+
+def _show_export(screen: Terminal, done: Export) -> None:
+    screen.say(f"Wrote model version {done.version} to {done.folder}: {', '.join(done.files)}.")
+    screen.say(f"No erasure can reach this copy. Later receipts will list it for recall, as {done.to!r}.")
+    screen.notes(done.notes)
+
+
+def _show_fetched(screen: Terminal, found: Fetched) -> None:
+    screen.say(f"{'Fetched' if found.downloaded else 'Already there:'} {found.path}. Its checksum is right.")
+    screen.say(f"{found.source.credit}\nLicence: {found.source.licence}")
+    arguments = shlex.join([str(found.path), *found.source.split_flags])
+    screen.say(f"Next: unfed split {arguments} --out sites --sites 4")
