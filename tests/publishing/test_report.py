@@ -10,7 +10,7 @@ from PIL import Image
 from publishing import made_up
 
 from unfed.cli.terminal import plain
-from unfed.errors import InputError, StoppedError
+from unfed.errors import InputError, RefusedError, StoppedError
 from unfed.report import gradcam, page
 
 MARKUP = '"><script>alert(1)</script>'
@@ -92,7 +92,7 @@ def test_an_erasure_shows_its_figures_and_its_audit(project):
 
 
 def test_requests_that_did_not_end_well(project, monkeypatch):
-    monkeypatch.setattr("unfed.erasure.transaction.over_budget", lambda *_: "it costs too much")
+    monkeypatch.setattr("unfed.erasure.check.over_budget", lambda *_: "it costs too much")
     project.forget(sites="bank-2", method="finetune", override=MARKUP)
     for site in ("bank-0", "bank-1"):
         with pytest.raises(StoppedError):
@@ -108,6 +108,18 @@ def test_requests_that_did_not_end_well(project, monkeypatch):
     project.forget(sites="bank-1", method="retrain")
     summary = Page(write(project, gains=False)).text["summary"]
     assert "since trained afresh" in summary and "still descends" not in summary
+
+
+def test_a_method_that_gave_up_has_no_figures(project, monkeypatch):
+    def give_up(*_):
+        raise RefusedError("it found no way")
+
+    monkeypatch.setattr("unfed.erasure.check.attempt", give_up)
+    with pytest.raises(StoppedError):
+        project.forget(sites="bank-0", method="finetune")
+    found = Page(write(project, gains=False))
+    assert "stopped finetune: it found no way." in found.text["summary"]
+    assert "there are no figures" in found.text["requests"]
 
 
 def test_it_says_what_it_leaves_out(project, monkeypatch):
