@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from unfed.erasure.compare import Comparison
     from unfed.erasure.redefine import Redefinition
     from unfed.erasure.request import Erasure
+    from unfed.export.bundle import Export
     from unfed.models.model import Model
     from unfed.opening import Engine, Opener, Understood
+    from unfed.report.page import Report
     from unfed.training.run import Trained
     from unfed.training.tracking import History
 
@@ -262,6 +264,32 @@ class Project:
         if out is not None:
             write_csv(frame, Path(out))
         return frame
+
+    def report(
+        self,
+        out: PathLike | None = None,
+        *,
+        comparisons: Sequence[Comparison | PathLike] = (),
+        gains: bool | None = None,
+        gradcam: bool = True,
+    ) -> Report:
+        """Write the HTML report. Without `gains`, each site's gain is measured only if that is quick."""
+        from unfed.report.page import write
+        from unfed.tasks import TEST_SITE
+
+        given = [Path(one) if isinstance(one, str | os.PathLike) else one for one in comparisons]
+        with self._opener.workspace() as workspace:
+            images, path = self._opener.setup(workspace.settings, TEST_SITE).source, _path(out)
+            return write(
+                workspace, path or self.folder / "report.html", given, images, gains=gains, gradcam=gradcam
+            )
+
+    def export(self, out: PathLike, *, format: str = "all", to: str | None = None) -> Export:
+        """Write the model as safetensors and ONNX, and record the copy in the ledger."""
+        from unfed.export.bundle import export
+
+        with self._opener.workspace() as workspace:
+            return export(workspace, Path(out).expanduser(), format, to)
 
     def history(self) -> History:
         """The metrics of each training round, as they were measured at the time."""

@@ -2,7 +2,7 @@
 
 import typer
 
-from unfed.cli import demo, erasing, evidence, preparing, training
+from unfed.cli import demo, erasing, evidence, preparing, publishing, training
 
 app = typer.Typer(
     help="Federated learning that you can take back.",
@@ -22,10 +22,13 @@ for command in (
     erasing.withdraw,
     erasing.redefine,
     erasing.compare,
+    publishing.report,
+    publishing.export,
     evidence.log,
     evidence.verify,
 ):
     app.command()(command)
+app.add_typer(publishing.data, name="data")
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def demo(
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise RefusedError(f"{folder} is not empty. Give the demo a new folder.")
         screen.result(
-            _run(screen, folder), lambda screen, found: screen.say(f"\nThe project is in {found['project']}.")
+            _run(screen, folder), lambda screen, found: screen.say(f"The report is {found['report']}")
         )
 
 
@@ -66,7 +66,9 @@ def _run(screen: Terminal, folder: Path) -> dict[str, Any]:
     )
     step(f"verify {folder}")
     evidence.show_verification(screen, verified := project.verify())
-    return {"project": folder, "train": trained, "erasures": erasures, "verify": verified}
+    step(f"report {folder}")
+    report = project.report().path
+    return {"project": folder, "report": report, "train": trained, "erasures": erasures, "verify": verified}
 
 
 def _write_digits(folder: Path) -> tuple[Path, Path]:

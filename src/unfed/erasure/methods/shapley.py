@@ -14,7 +14,7 @@ from unfed.models.model import Model
 from unfed.tasks import Rows
 from unfed.tensors import Array
 
-_SHARES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.04, 0.08)
+_SHARES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.16)
 _DRAWS, _ZEROED = 4, 0.25
 # The loss of accuracy that one round of recovery can be expected to make good.
 _RECOVERABLE = 0.15

@@ -1,0 +1,139 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from made_up import table, trained
+from typer.testing import CliRunner
+
+from unfed.cli import app
+
+
+def unfed(*words, status=0):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def answer(*words, status=0):
+    return json.loads(unfed(*words, "--json", status=status).stdout)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return trained(tmp_path / "p", {name: table(name, classes=3) for name in "abc"}).folder
+
+
+def test_from_one_file_to_predictions(tmp_path):
+    table("all", 900, classes=3).write_csv(file := tmp_path / "all.csv")
+    parts = answer("split", file, "--out", tmp_path / "sites", "--sites", 3, "--label", "label")["sites"]
+    sites = [f"--site={name}={part['path']}" for name, part in parts.items()]
+    folder = tmp_path / "p"
+    shown = unfed(
+        "init", folder, *sites, "--id", "person", "--set", "training.rounds=5", "--set", "model.hidden=16,8"
+    )
+    assert "Categories (1): colour" in shown.stdout and "Often missing (1): noise" in shown.stdout
+    assert "hidden = [16, 8]" in (folder / "unfed.toml").read_text()
+    assert answer("train", folder)["rounds"] == 5
+
+    rows = answer("compare", folder, "--site", "site-1", "--methods", "finetune")["rows"]
+    assert [row["method"] for row in rows] == ["none", "finetune", "retrain"]
+    assert {"seconds", "rounds", "verdict", "keep_f1", "keep_auc", "drift", "mia_auc"} <= rows[1].keys()
+    erased = answer("forget", folder, "--site", "site-1", "--yes", "--received", "2026-03-01")
+    assert (erased["method"], erased["exact"], erased["verdict"]) == ("standby", True, "clear")
+    assert answer("redefine", folder, "--merge", "c0,c1=low", "--rename", "c2=high", "--yes")["classes"] == [
+        "low",
+        "high",
+    ]
+
+    assert answer("predict", folder, file, "--out", tmp_path / "out.csv")["rows"] == 900
+    assert pl.read_csv(tmp_path / "out.csv").columns == ["person", "prediction", "p_low", "p_high"]
+    assert answer("verify", folder)["ok"]
+    log = unfed("log", folder).stdout
+    assert "train: 5 rounds" in log and "request 1: standby, exact" in log and "c0+c1 → low" in log
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["compare", "--class", "c1"], "drop-output"),
+        (["compare", "--each-class", "--methods", "shapley"], "each class in turn"),
+        (["compare", "--strategies", "--seeds", 2], "alone"),
+        (["compare", "--site", "a", "--seeds", 2], "with another seed"),
+        (["forget", "--site", "a", "--dry-run"], "the standbys for b, c"),
+        (["forget", "--site", "a", "--audit", "full", "--yes"], "calibrated attack"),
+        (["redefine", "--rename", "c0=[bold]x", "--yes"], "[bold]x"),
+    ],
+)
+def test_summaries(folder, words, expected):
+    assert expected in unfed(words[0], folder, *words[1:]).stdout
+
+
+def test_without_a_terminal_forget_shows_the_purge_and_needs_yes(folder):
+    result = unfed("forget", folder, "--site", "a", status=1)
+    assert "This purges" in result.stdout and "--yes" in result.stderr
+    assert "request" not in unfed("log", folder).stdout
+
+
+def test_a_stopped_request_exits_with_1_and_can_be_withdrawn(folder):
+    strict = ["--set", "audit.utility_budget=0", "--set", "erasure.recovery_rounds=1"]
+    assert (
+        answer("forget", folder, "--site", "a", "--method", "negate", "--yes", *strict, status=1)["status"]
+        == "stopped"
+    )
+    assert "Request 1 is pending" in unfed("log", folder).stdout
+    assert answer("withdraw", folder, 1)["scope"] == "site a"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "--set", "training.round=3"], "Did you mean 'training.rounds'"),
+        (["train", "--set", "training.strategy=fedkpr"], "Did you mean 'fedkper'"),
+        (["train", "--set", "training.lr=-1"], "greater than 0"),
+        (["train", "--set", "rounds"], "KEY=VALUE"),
+        (["forget", "--yes"], "one of --site"),
+        (["forget", "--site", "a", "--audit", "ful"], "Did you mean 'full'"),
+        (["forget", "--ids", "nowhere.txt", "--yes"], "nowhere.txt"),
+        (["predict", "nowhere.csv", "--out", "x.csv"], "nowhere.csv"),
+        (["join", "--site", "../up=x.csv"], "can't name a site"),
+    ],
+)
+def test_bad_input_exits_with_2_and_says_what_is_wrong(folder, words, message):
+    assert message in answer(words[0], folder, *words[1:], status=2)["error"]
+
+
+def test_predictions_never_overwrite_a_sites_data(folder, tmp_path):
+    data = tmp_path / "p-data"
+    before = (data / "a.csv").read_bytes()
+    unfed("predict", folder, data / "b.csv", "--out", data / "a.csv", status=2)
+    assert (data / "a.csv").read_bytes() == before
+
+
+def test_a_receipt_is_checked_with_only_the_public_key(folder):
+    receipt = folder / answer("forget", folder, "--site", "a", "--yes")["receipt"]
+    key = ["--key", folder / "receipts" / "public-key.pem"]
+    assert answer("verify", receipt, *key)["ok"]
+    text = receipt.read_text()
+    assert "compliant" not in text and "anonymous" not in text
+    receipt.write_text(text.replace('"standby"', '"retrain"'))
+    assert "was changed" in answer("verify", receipt, *key, status=1)["problems"][0]
+    assert not answer("verify", folder, status=1)["ok"]
+
+
+def test_help_log_and_verify_do_without_torch(folder):
+    unfed("forget", folder, "--site", "a", "--yes")
+    for words in (["--help"], ["log", folder], ["verify", folder]):
+        ran = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "unfed", *words], capture_output=True, text=True
+        )
+        assert ran.returncode == 0 and " typer\n" in ran.stderr and " torch\n" not in ran.stderr
+
+
+def test_the_demo(tmp_path):
+    found = answer("demo", tmp_path / "demo")
+    assert found["train"]["holdout"]["accuracy"] > 0.9 and found["verify"]["ok"]
+    assert [erasure["method"] for erasure in found["erasures"]] == ["standby", "retrain", "shapley"]
+    assert 7 not in pl.read_csv(tmp_path / "demo" / "predictions.csv")["prediction"]
+    unfed("demo", tmp_path / "demo", status=1)

@@ -1,0 +1,48 @@
+"""Die at any write, run the command again, and get the project of an undisturbed run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from made_up import id_list, same, tables, trained
+
+from unfed import Project
+
+
+def stored(project):
+    """The files, but for the random tokens in their names."""
+    paths = [path.relative_to(project.folder) for path in project.folder.rglob("*") if path.is_file()]
+    return sorted(
+        str(path.with_name("erased") if path.name.startswith("erased-") else path) for path in paths
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    ("command", "how", "least"),
+    [
+        ("train", "kill", 25),
+        ("forget-site", "kill", 25),
+        ("forget-people", "kill", 25),
+        ("redefine", "kill", 8),
+        ("forget-site", "full-disk", 25),
+        ("train", "ctrl-c", 25),
+    ],
+)
+def test_every_point_of_failure(tmp_path, command, how, least):
+    made = trained(tmp_path / "p", tables("ab", classes=3), training__rounds=3, training__strategy="fedavg")
+    id_list(tmp_path, ["a-person-0001", "b-person-0002"])
+    program = [sys.executable, Path(__file__).with_name("crashing.py"), made.folder, command, how]
+    points = int(subprocess.run(program, capture_output=True, check=True).stdout)
+    assert points >= least
+
+    undisturbed = Project(tmp_path / f"{how}-{points}")
+    assert not same(made, undisturbed)
+    for point in range(points):
+        resumed = Project(tmp_path / f"{how}-{point}")
+        assert stored(resumed) == stored(undisturbed), point
+        assert same(resumed, undisturbed) and resumed.verify().ok, point
+        assert not resumed._store.read().with_status("pending", "committed"), point
