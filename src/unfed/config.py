@@ -15,6 +15,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Strategy = Literal["fedavg", "fedprox", "fedkper", "fedkper-prior"]
 Keep = Literal["updates", "footprints", "aggregates"]
 
@@ -90,9 +91,16 @@ class AuditSettings(Section):
     min_group: Count = 10
 
 
+class DeploymentSettings(Section):
+    quorum: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of the sites that must answer for a round of training to count."""
+    timeout: Positive = 600.0
+    """The seconds that a site has for one task."""
+
+
 class Settings(Section):
     format: Literal[1] = 1
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Device = "auto"
     test: str | None = None
     sites: dict[str, str]
     data: Schema
@@ -100,6 +108,7 @@ class Settings(Section):
     training: TrainingSettings
     erasure: ErasureSettings = ErasureSettings()
     audit: AuditSettings = AuditSettings()
+    deployment: DeploymentSettings = DeploymentSettings()
 
     @model_validator(mode="before")
     @classmethod

@@ -89,7 +89,8 @@ def create(folder: Path, settings: Settings) -> None:
                 table[key] = item = tomlkit.item(value)
                 if comments.get(key):
                     item.comment(comments[key])
-        document[section] = table
+        if len(table):
+            document[section] = table
     write_durably(folder / NAME, tomlkit.dumps(document).encode())
 
 
@@ -97,6 +98,12 @@ def add_sites(folder: Path, sites: Mapping[str, str]) -> None:
     """Add sites to the file, leaving the user's comments and layout as they are."""
     document: Any = tomlkit.parse((folder / NAME).read_text(encoding="utf-8-sig"))
     document["sites"].update(sites)
+    write_durably(folder / NAME, tomlkit.dumps(document).encode())
+
+
+def remove_site(folder: Path, site: str) -> None:
+    document: Any = tomlkit.parse((folder / NAME).read_text(encoding="utf-8-sig"))
+    document["sites"].pop(site, None)
     write_durably(folder / NAME, tomlkit.dumps(document).encode())
 
 

@@ -1,7 +1,6 @@
 """Starting a project, and opening one for work."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -13,14 +12,19 @@ from unfed.config import Settings
 from unfed.data.agree import Agreement, agree, check_fits
 from unfed.data.profile import Profile
 from unfed.data.records import Source
+from unfed.deploy import require_nvflare
+from unfed.deploy.home import Home
 from unfed.erasure import purge
 from unfed.errors import InputError, RefusedError
-from unfed.federation import Federation
+from unfed.federation import Federation, run_all
+from unfed.federation.checked import Checked
 from unfed.federation.local import LocalEngine, SiteSetup
+from unfed.importing import importing_from
 from unfed.models.architecture import architecture
 from unfed.progress import Progress
 from unfed.schema import Schema
 from unfed.store.classes import ClassBook
+from unfed.store.state import State
 from unfed.store.store import Store
 from unfed.tasks import TEST_SITE, Describe, Survey, View
 from unfed.training.membership import check_terms
@@ -63,7 +67,7 @@ class Opener:
         settings = config_file.load(self.folder)
         if changes:
             settings = config_file.parse(config_file.overridden(settings.model_dump(), changes))
-        with _importing_from(self.folder, settings):
+        with importing_from(self.folder, settings):
             yield settings
 
     @contextmanager
@@ -81,12 +85,23 @@ class Opener:
                 )
             leaving = {site for scope in state.scopes("committed") for site in scope.sites}
             names = ({*settings.sites, *state.members} - state.erased_sites) | leaving | {TEST_SITE}
+            names |= {*state.unconfirmed}
             setups = [self.setup(settings, name, id_list) for name in sorted(names)]
-            with closing((self.engine or LocalEngine)(setups)) as federation:
+            with closing(self._federation(settings, setups, state)) as federation:
                 workspace = Workspace(settings, store, state, federation, self.progress)
                 purge.finish(workspace)
                 check_terms(settings, state)
                 yield workspace
+
+    def _federation(self, settings: Settings, setups: Sequence[SiteSetup], state: State) -> Federation:
+        if self.engine is not None:
+            return Checked(self.engine(setups))
+        if not Home(self.folder).exists():
+            return LocalEngine(setups)
+        require_nvflare()
+        from unfed.deploy.engine import FlareEngine
+
+        return Checked(FlareEngine(Home(self.folder), setups, settings.deployment.timeout, state))
 
     def create(self, sites: Mapping[str, Any], test: Any, changes: Mapping[str, Any]) -> Understood:
         store = Store(self.folder)
@@ -103,13 +118,14 @@ class Opener:
         draft = config_file.parse(raw | {"data": {"kind": "images", "classes": ["0", "1"]} | given})
 
         names = [*draft.sites, *([] if test is None else [TEST_SITE])]
-        with closing((self.engine or LocalEngine)([self.setup(draft, name) for name in names])) as federation:
-            profiles = dict(federation.run(dict.fromkeys(draft.sites, _describe(draft.data))))
+        setups = [self.setup(draft, name) for name in names]
+        with closing(self._federation(draft, setups, State())) as federation:
+            profiles = dict(run_all(federation, dict.fromkeys(draft.sites, _describe(draft.data))))
             agreement = agree(profiles)
             # The label and the id are as the files spell them, and the rest as the user gave it.
             chosen = {key: value for key, value in given.items() if key not in ("label", "id")}
             settings = config_file.parse(raw | {"data": agreement.schema.model_dump() | chosen})
-            with _importing_from(self.folder, settings):
+            with importing_from(self.folder, settings):
                 architecture(settings.model, settings.data.input_shape, len(settings.data.classes))
             _check_readable(federation, settings, names)
         store.create()
@@ -131,7 +147,7 @@ class Opener:
                     raise RefusedError(
                         f"There is already a site named {name}. To move its data, edit unfed.toml."
                     )
-            profiles = dict(workspace.federation.run(dict.fromkeys(paths, _describe(schema))))
+            profiles = dict(run_all(workspace.federation, dict.fromkeys(paths, _describe(schema))))
             notes = [note for site, profile in profiles.items() for note in check_fits(profile, schema, site)]
             for site, census in workspace.survey(workspace.view(), paths).items():
                 if census.problem is not None:
@@ -191,7 +207,7 @@ def _check_readable(federation: Federation, settings: Settings, names: Sequence[
         settings.audit.min_group,
         ClassBook.of(settings.data.classes).classes_of,
     )
-    for site, census in federation.run(dict.fromkeys(names, Survey(view))):
+    for site, census in run_all(federation, dict.fromkeys(names, Survey(view))):
         if census.problem is not None:
             raise InputError(f"{'The test set' if site == TEST_SITE else f'Site {site}'}: {census.problem}")
 
@@ -202,14 +218,3 @@ def _understood(schema: Schema, profiles: Mapping[str, Profile], agreement: Agre
         for site, profile in profiles.items()
     }
     return Understood(schema, sites, agreement.left_out, agreement.notes)
-
-
-@contextmanager
-def _importing_from(folder: Path, settings: Settings) -> Iterator[None]:
-    added = [str(folder.resolve()), str(Path.cwd())] if ":" in settings.model.kind else []
-    sys.path += added
-    try:
-        yield
-    finally:
-        for path in added:
-            sys.path.remove(path)

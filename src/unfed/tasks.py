@@ -82,6 +82,15 @@ class Census:
     forgotten_rows: int = 0
     left_out: dict[str, int] = field(default_factory=dict)
     """Rows of the file that the view leaves out, by their label."""
+    offline: bool = False
+    """Set by the coordinator, in place of a reply that did not come."""
+    public_key: str | None = None
+    """With which its updates can be checked, if it signs them."""
+    allows_standbys: bool = True
+    wants_personal_model: bool = False
+    """Whether it is to have one under any strategy."""
+    waiting_people: int = 0
+    """How many people its operator has entered for erasure."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +165,7 @@ class Update:
     """Of the training labels, as a share of the most that it could be."""
     training_accuracy: float | None = None
     holdout_accuracy: float | None = None
+    signature: str | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +178,8 @@ class Updates:
 class Train(Task[Updates]):
     view: View
     lanes: tuple[Lane, ...]
+    round: int = 0
+    """Signed together with each update's hash."""
 
 
 @dataclass(frozen=True)
@@ -303,6 +315,8 @@ class Matches:
     already_erased: Array
     same_as: tuple[str, ...]
     """Earlier requests that listed exactly these people."""
+    own_list: bool = False
+    """Whether the list was entered at this site, and so is not the other sites' list."""
 
 
 @dataclass(frozen=True)

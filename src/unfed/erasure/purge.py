@@ -7,23 +7,25 @@ later command can finish one that a crash cut short.
 from collections.abc import Iterable
 
 from unfed.store import receipts
-from unfed.tasks import Purge
+from unfed.training.orders import order_purge
 from unfed.training.workspace import Workspace
 
 
-def purge_sites(workspace: Workspace, erased: Iterable[str] = ()) -> list[str]:
-    """Bring each site's own state into line with the ledger. Returns the sites that confirmed it."""
-    state, erased = workspace.state, set(erased)
-    sites = {*state.members, *erased, *({*workspace.settings.sites} - state.erased_sites)}
-    model = state.version.model.file if state.version else None
-    people = state.tokens("committed", "done"), state.tokens("pending")
-    orders = {site: Purge(site in erased, state.book.erased, *people, model) for site in sites}
-    return [site for site, _ in workspace.federation.run(orders)]
+def purge_sites(workspace: Workspace) -> None:
+    """After a change that is no erasure. Sites that miss the order are noted, and get it when they are back."""
+    if unconfirmed := _order(workspace, ())["unconfirmed"]:
+        workspace.commit(("unreached", {"sites": unconfirmed}))
 
 
 def finish(workspace: Workspace) -> None:
     for request in workspace.state.with_status("committed"):
         workspace.store.sweep(workspace.state)
-        confirmed = purge_sites(workspace, request.scope.sites)
-        workspace.commit(("purge", {"request": request.number, "confirmed": confirmed}))
+        workspace.commit(("purge", {"request": request.number, **_order(workspace, request.scope.sites)}))
     receipts.issue_missing(workspace.store, workspace.state)
+
+
+def _order(workspace: Workspace, leavers: Iterable[str]) -> dict[str, list[str]]:
+    state = workspace.state
+    sites = {*state.members, *leavers, *({*workspace.settings.sites} - state.erased_sites)}
+    confirmed = order_purge(workspace.federation, state, sites)
+    return {"confirmed": confirmed, "unconfirmed": sorted(sites - {*confirmed})}

@@ -8,8 +8,10 @@ import numpy as np
 
 from unfed.data.labels import label_key
 from unfed.errors import InputError, RefusedError, unknown
+from unfed.federation import unanswered
 from unfed.store.state import Scope
 from unfed.tasks import FindPeople, Matches
+from unfed.tensors import Array
 from unfed.training.workspace import Workspace
 
 
@@ -42,7 +44,25 @@ def class_named(name: str, classes: Sequence[str]) -> str:
 
 def list_at_sites(workspace: Workspace, token: str, *, remember: bool) -> dict[str, Matches]:
     sites = {*workspace.state.members, *workspace.settings.sites} - workspace.state.erased_sites
-    return dict(workspace.federation.run(dict.fromkeys(sites, FindPeople(workspace.view(), token, remember))))
+    task = FindPeople(workspace.view(), token, remember)
+    replies = dict(workspace.federation.run(dict.fromkeys(workspace.purged(sites), task)))
+    # A site's own list can wait for it. A list for all would never reach a site that misses it now.
+    if (silent := sites - {*replies}) and not (replies and _own_lists(replies)):
+        raise unanswered(workspace.federation, silent, "It may hold people on the list.")
+    return replies
+
+
+def matched(replies: dict[str, Matches]) -> Array:
+    """For each listed person, whether a site knows them."""
+    return _per_person(replies, [reply.listed for reply in replies.values()])
+
+
+def _own_lists(replies: dict[str, Matches]) -> bool:
+    return any(reply.own_list for reply in replies.values())
+
+
+def _per_person(replies: dict[str, Matches], flags: list[Array]) -> Array:
+    return np.concatenate(flags).astype(bool) if _own_lists(replies) else np.asarray(np.any(flags, 0))
 
 
 def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
@@ -83,16 +103,22 @@ def _people(workspace: Workspace) -> tuple[Scope, People]:
         )
     token = secrets.token_hex(8)
     replies = list_at_sites(workspace, token, remember=False)
-    matched = np.any([reply.listed for reply in replies.values()], 0)
-    earlier = np.any([reply.already_erased for reply in replies.values()], 0) & ~matched
+    found = matched(replies)
+    if not len(found):
+        raise RefusedError(
+            "No site that answered has people waiting to be erased. "
+            "A site's operator enters them with `unfed deploy erase`."
+        )
+    earlier = _per_person(replies, [reply.already_erased for reply in replies.values()]) & ~found
     holding = {site: reply.rows_in_file for site, reply in replies.items() if reply.rows_in_file}
-    people = People(len(matched), int((~matched & ~earlier).sum()), int(earlier.sum()), holding)
-    if not matched.any():
+    people = People(len(found), int((~found & ~earlier).sum()), int(earlier.sum()), holding)
+    if not found.any():
         known = f" {people.already_erased} of them are already erased." if people.already_erased else ""
         raise RefusedError(
             f"None of the {people.listed} ids matches a person at any site, so nothing was changed.{known}"
         )
     for pending in workspace.state.scopes("pending"):
-        if any(pending.token in reply.same_as for reply in replies.values()):
+        same = [pending.token in reply.same_as for reply in replies.values()]
+        if all(same) if _own_lists(replies) else any(same):
             return pending, people
-    return Scope(token=token, people=int(matched.sum())), people
+    return Scope(token=token, people=int(found.sum())), people

@@ -12,7 +12,7 @@ from unfed.erasure.check import Checker
 from unfed.erasure.choice import choose
 from unfed.erasure.methods import METHODS
 from unfed.erasure.request import Erasure, Order
-from unfed.erasure.scope import People, list_at_sites
+from unfed.erasure.scope import People, list_at_sites, matched
 from unfed.errors import RefusedError, StoppedError
 from unfed.store import receipts
 from unfed.store.ledger import Draft, now
@@ -95,7 +95,9 @@ def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
     pending = [request.number for request in workspace.state.with_status("pending") if request.scope == scope]
     number = pending[0] if pending else len(workspace.state.requests) + 1
     if scope.token:
-        list_at_sites(workspace, scope.token, remember=True)
+        found = matched(list_at_sites(workspace, scope.token, remember=True))
+        if not pending and found.sum() < scope.people:
+            raise RefusedError("A site lost its list of people just now. Nothing was erased: run this again.")
     request = {
         "request": number,
         "scope": asdict(scope),
@@ -158,6 +160,11 @@ def _notes(workspace: Workspace, scope: Scope, people: People | None, census: di
     notes = []
     if unheard := [site for site, found in census.items() if found.problem and site not in scope.sites]:
         notes.append(f"The figures leave out {', '.join(unheard)}, whose data could not be read.")
+    if unconfirmed := sorted(workspace.state.unconfirmed):
+        notes.append(
+            f"The purge is unconfirmed at {', '.join(unconfirmed)}. "
+            "Each purges before it does anything else, and the receipt is then renewed."
+        )
     if people is not None and people.still_in_files:
         paths = workspace.settings.sites
         files = ", ".join(

@@ -8,12 +8,13 @@ from unfed.site.site import Site, SiteSetup, serve
 from unfed.site.state import SiteState
 from unfed.tasks import R, Task
 
-__all__ = ["LocalEngine", "SiteSetup", "personal_model"]
+__all__ = ["LocalEngine", "SiteSetup", "SiteState", "personal_model"]
 
 
 class LocalEngine:
     def __init__(self, setups: Sequence[SiteSetup]) -> None:
         self._sites = {setup.name: Site(setup) for setup in setups}
+        self.faults: dict[str, str] = {}
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         names = sorted(tasks)

@@ -22,6 +22,7 @@ class ProcessEngine:
             raise InputError("A site in a process of its own reads its data from a file, not from memory.")
         self._setups = {setup.name: setup for setup in setups}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.faults: dict[str, str] = {}
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         processes = {name: self._process(name) for name in sorted(tasks)}

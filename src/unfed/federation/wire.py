@@ -24,6 +24,10 @@ _MESSAGES: dict[str, Any] = {
 }
 
 
+class GarbledError(ValueError):
+    """The bytes are no message."""
+
+
 def encode(message: object) -> bytes:
     arrays: dict[str, Array] = {}
 
@@ -51,6 +55,13 @@ def encode(message: object) -> bytes:
 
 
 def decode(content: bytes) -> Any:
+    try:
+        return _decode(content)
+    except Exception as error:  # bytes from elsewhere can fail in any parser or constructor
+        raise GarbledError from error
+
+
+def _decode(content: bytes) -> Any:
     arrays = safetensors.numpy.load(content)
 
     def built(value: Any) -> object:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from unfed import tasks
+from unfed import signatures, tasks
 from unfed.data.describe import describe
-from unfed.data.ids import read_ids
 from unfed.data.read import read
 from unfed.data.records import Source
 from unfed.errors import InputError, RefusedError, UnfedError
@@ -18,11 +17,13 @@ from unfed.models.inference import choose_device
 from unfed.models.model import Model
 from unfed.schema import Schema
 from unfed.site import activations, attacks, gradients, scoring
+from unfed.site.census import census, find_people
 from unfed.site.holdings import Holdings, Sample, Seen
 from unfed.site.state import SiteState
 from unfed.site.trainer import Job, train
 from unfed.site.workers import cores, spread
 from unfed.tasks import Lane, Rows, Task, View
+from unfed.tensors import digest
 
 # How many bytes of replies may be held before the coordinator has taken them.
 _WAVE_BYTES = 2**26
@@ -39,6 +40,12 @@ class SiteSetup:
     own_model: str | None = None
     """The one import path that this site agrees to load."""
     id_list: Path | None = None
+    """Without one, an erasure of people covers those who wait in the site's own state."""
+    min_group: int = 0
+    """It trains on and reports on no fewer rows than this, whatever a task says."""
+    allows_standbys: bool = True
+    independent: bool = False
+    """Whether it has an operator of its own. It then signs its updates, and always keeps a personal model."""
 
 
 class Site:
@@ -57,9 +64,12 @@ class Site:
             case tasks.Survey():
                 return self._survey(task.view)
             case tasks.Enrol():
+                self._keep_terms(task.view)
                 self.see(task.view).enrol()
                 return tasks.Done()
             case tasks.Measure():
+                if len(self.see(task.view).sample(Rows(), ())) < self.setup.min_group:
+                    raise RefusedError(f"Site {self.name} has fewer training rows than its minimum group.")
                 return scoring.moments(self.see(task.view))
             case tasks.Evaluate():
                 return scoring.evaluate(task, self.see(task.view))
@@ -72,7 +82,8 @@ class Site:
             case tasks.Personalise():
                 return self._personalise(task)
             case tasks.FindPeople():
-                return self._find_people(task)
+                self._seen = None
+                return find_people(task, self.state, self.setup.id_list, lambda: self._hold(task.view))
             case tasks.Purge():
                 self.state.purge(task)
                 self._seen = None
@@ -93,7 +104,19 @@ class Site:
         holdout: Sample | None = seen.sample(Rows("holdout"), classes) if lane.recipe.score_holdout else None
         if holdout is not None and len(holdout) < view.min_group:
             holdout = None
-        return Job(self.name, lane, _architecture(view, lane.model), sample, holdout) if len(sample) else None
+        if len(sample) < max(1, self.setup.min_group):
+            return None
+        return Job(self.name, lane, _architecture(view, lane.model), sample, holdout)
+
+    def signed(self, update: tasks.Update, number: int) -> tasks.Update:
+        if not self.setup.independent:
+            return update
+        signature = signatures.sign(self.state.signing_key, self.name, number, digest(update.delta))
+        return replace(update, signature=signature)
+
+    def _keep_terms(self, view: View) -> None:
+        if self.setup.independent:
+            self.state.save_terms(view)
 
     def _source(self) -> Source:
         if self.setup.source is None:
@@ -113,23 +136,11 @@ class Site:
             seen = self.see(view)
         except UnfedError as error:
             return tasks.Census(problem=str(error))
-        roster, records = self.state.roster(), seen.holdings.records
-        classes = tuple(dict.fromkeys(name for name in seen.classes if name is not None))
-        counts = seen.sample(Rows(), classes).counts
-        by_label = np.bincount(records.labels + 1, minlength=len(seen.classes))[1:]
-        return tasks.Census(
-            changed=roster is None or seen.differs_from(roster),
-            training_rows={name: int(count) for name, count in zip(classes, counts, strict=True) if count},
-            validation_rows=len(seen.sample(Rows("validation"), classes)),
-            forgotten_training_rows=len(seen.sample(Rows(side="forgotten"), classes)),
-            rows=int((seen.present & ~seen.forgotten).sum()),
-            forgotten_rows=int((seen.present & seen.forgotten).sum()),
-            left_out={
-                label: int(count)
-                for label, name, count in zip(records.label_names, seen.classes, by_label, strict=False)
-                if name is None and count
-            },
-        )
+        found = replace(census(seen, self.setup.min_group), allows_standbys=self.setup.allows_standbys)
+        if not self.setup.independent:
+            return found
+        key, waiting = signatures.public_key(self.state.signing_key), len(self.state.waiting_people())
+        return replace(found, public_key=key, wants_personal_model=True, waiting_people=waiting)
 
     def _look_into(
         self, task: tasks.Gradients | tasks.Activations | tasks.Ablate | tasks.Features
@@ -159,29 +170,9 @@ class Site:
             if np.isfinite(update.delta).all():
                 model = replace(model, weights=model.weights + update.delta, offset=job.offset)
                 accuracy = update.holdout_accuracy
+        self._keep_terms(task.view)
         self.state.save_personal_model(task.parent, model)
         return tasks.Personal(accuracy)
-
-    def _find_people(self, task: tasks.FindPeople) -> tasks.Matches:
-        if self.setup.id_list is None:
-            raise InputError(f"Site {self.name} was given no list of ids.")
-        tags = self.state.tags(read_ids(self.setup.id_list, task.view.schema.id))
-        try:
-            in_file = self._hold(task.view).people
-        except InputError:  # the people are erased whether or not the file is still there
-            in_file = tags[:0]
-        roster = self.state.roster()
-        known = [in_file] if roster is None else [in_file, roster.people, roster.former_people]
-        self.state.list_people(task.token, tags, task.remember)
-        self._seen = None
-        erased = np.isin(tags, self.state.erased_people())
-        listed = np.isin(tags, np.concatenate(known)) & ~erased
-        same = [
-            t
-            for t in task.view.absent_people
-            if np.array_equal(np.sort(self.state.people([t])), np.sort(tags))
-        ]
-        return tasks.Matches(listed, int(np.isin(in_file, tags).sum()), erased, tuple(same))
 
 
 def serve(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[object]:
@@ -191,8 +182,10 @@ def serve(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[object]:
             jobs = [[site.job(task.view, lane) for lane in task.lanes] for site, task in training]
             updates = iter(train([job for lanes in jobs for job in lanes if job is not None]))
             yield from (
-                tasks.Updates(tuple(None if job is None else next(updates) for job in lanes))
-                for lanes in jobs
+                tasks.Updates(
+                    tuple(None if job is None else site.signed(next(updates), task.round) for job in lanes)
+                )
+                for (site, task), lanes in zip(training, jobs, strict=True)
             )
         else:
             heavy = getattr(getattr(wave[0][1], "view", None), "model", None)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -16,7 +17,7 @@ from unfed.data.labels import label_key
 from unfed.durable import sync_folder, write_durably
 from unfed.errors import RefusedError
 from unfed.models.model import Model
-from unfed.tasks import Purge
+from unfed.tasks import Purge, View
 from unfed.tensors import Array
 
 _FORMAT = {"unfed.site": "1"}
@@ -44,6 +45,12 @@ class SiteState:
         path = self.folder / "key"
         return path.read_bytes() if path.exists() else secrets.token_bytes(32)
 
+    @cached_property
+    def signing_key(self) -> bytes:
+        """Made here, so that not even the coordinator, who made the site's TLS key, can sign in its name."""
+        self._keep_key()
+        return hashlib.blake2b(b"signing", key=self.key, digest_size=32, person=b"unfed.sign").digest()
+
     def tags(self, ids: Iterable[str | None]) -> Array:
         """A keyed hash of each id, with zero where there is none."""
         key, nobody = self.key, bytes(8)
@@ -67,6 +74,16 @@ class SiteState:
         if remember:
             self._write(f"listed-{token}", {"people": np.sort(tags)})
 
+    def add_waiting(self, tags: Array) -> None:
+        """People whom the operator has entered, for the coordinator's next request to erase."""
+        self._write(f"waiting-{secrets.token_hex(8)}", {"people": tags})
+
+    def waiting_people(self) -> Array:
+        return np.unique(np.concatenate([np.empty(0, np.uint64), *self._waiting().values()]))
+
+    def clear_waiting(self) -> None:
+        self._drop("waiting-", keep=[])
+
     def people(self, tokens: Sequence[str]) -> Array:
         """The tags of everyone whom those requests listed here."""
         found = [np.empty(0, np.uint64)]
@@ -85,6 +102,20 @@ class SiteState:
         path = self._path(f"personal-{parent}")
         return Model.from_bytes(path.read_bytes()) if path.exists() else None
 
+    def latest_personal_model(self) -> Model | None:
+        path = max(self.folder.glob("personal-*"), key=lambda path: path.stat().st_mtime, default=None)
+        return None if path is None else Model.from_bytes(path.read_bytes())
+
+    def terms(self) -> dict[str, Any]:
+        """The `data` and `model` settings, for an operator who has no `unfed.toml`."""
+        if (found := self._read("terms")) is None:
+            raise RefusedError(f"Site {self.name} has not trained yet.")
+        return dict(json.loads(found["json"].tobytes()))
+
+    def save_terms(self, view: View) -> None:
+        terms = {"data": view.schema.model_dump(), "model": view.model.model_dump()}
+        self._write("terms", {"json": np.frombuffer(json.dumps(terms).encode(), np.uint8)})
+
     def save_personal_model(self, parent: str, model: Model) -> None:
         self._save(f"personal-{parent}", model.to_bytes())
         self._drop("personal-", keep=[parent])
@@ -100,6 +131,9 @@ class SiteState:
             if self._path(f"listed-{token}").exists():
                 self._path(f"listed-{token}").replace(self._path(f"erased-{token}"))
         self._prune_roster(order.erased_labels)
+        for name, tags in self._waiting().items():
+            if np.isin(tags, self.erased_people()).all():
+                self._path(name).unlink()
         self._drop("listed-", keep=order.pending_people)
         self._drop("personal-", keep=[order.model or ""])
         self._drop(".", keep=[])  # drafts that a crash left behind
@@ -117,6 +151,10 @@ class SiteState:
             former = np.setdiff1d(np.union1d(roster.former_people, roster.people[~kept]), erased)
             rows = {name: getattr(roster, name)[kept] for name in ("seals", "labels", "people")}
             self.save_roster(replace(roster, **rows, former_people=former))
+
+    def _waiting(self) -> dict[str, Array]:
+        lists = {path.stem: self._read(path.stem) for path in self.folder.glob("waiting-*")}
+        return {name: found["people"] for name, found in lists.items() if found is not None}
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
@@ -141,7 +179,10 @@ class SiteState:
         self._save(name, safetensors.numpy.save(tensors, metadata=_FORMAT))
 
     def _save(self, name: str, content: bytes) -> None:
+        self._keep_key()
+        write_durably(self._path(name), content)
+
+    def _keep_key(self) -> None:
         if not (self.folder / "key").exists():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_durably(self.folder / "key", self.key)
-        write_durably(self._path(name), content)

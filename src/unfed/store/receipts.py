@@ -86,6 +86,10 @@ def _signing_key(store: Store) -> Ed25519PrivateKey:
 def _statement(state: State, request: Request) -> dict[str, Any]:
     own = {entry.kind: entry for entry in state.entries if entry.body.get("request") == request.number}
     erasure, purge = own["erasure"].body, own["purge"]
+    late = [e for e in state.entries if e.kind == "confirmation" and request.number in e.body["requests"]]
+    missed = purge.body.get("unconfirmed", ())
+    confirmed_late = {site: e.time for e in reversed(late) for site in e.body["sites"] if site in missed}
+    last = [purge, *late][-1]
     earlier = state.entries[: purge.number]
     version = next(entry.body for entry in reversed(earlier) if entry.kind == "version")
     exports = [
@@ -120,7 +124,9 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
             "what": erasure["purged"],
             "files": erasure["purged_files"],
             "confirmed_by": purge.body["confirmed"],
+            "confirmed_late": confirmed_late,
+            "unconfirmed": [site for site in missed if site not in confirmed_late],
         },
         "exports_to_recall": [{"time": entry.time, **entry.body} for entry in exports],
-        "ledger": {"entries": purge.number, "head": purge.hash},
+        "ledger": {"entries": last.number, "head": last.hash},
     }

@@ -82,6 +82,7 @@ class PastRound:
     number: int
     settings: dict[str, Any]
     sites: tuple[str, ...]
+    silent: tuple[str, ...]
 
 
 @dataclass
@@ -96,6 +97,10 @@ class State:
     training_seconds: float = 0.0
     version: Version | None = None
     requests: dict[int, Request] = field(default_factory=dict)
+    keys: dict[str, str | None] = field(default_factory=dict)
+    """The public key of each site that signs its updates."""
+    unconfirmed: dict[str, list[int]] = field(default_factory=dict)
+    """The sites that missed an order to purge, each with the erasures among what it missed."""
 
     def apply(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -107,13 +112,17 @@ class State:
                 self.terms, self.book = body, ClassBook.of(body["data"]["classes"])
             case "join":
                 self.members = tuple(sorted({*self.members, *body["sites"]}))
+                self.keys |= body.get("keys", {})
+            case "acceptance":
+                self.keys |= body.get("keys", {})
             case "settings":
                 self.settings = body
             case "round" if body["purpose"] == "train":
                 assert self.settings is not None
                 absent = set(body["absent"])
                 sites = tuple(site for site in self.members if site not in absent) if absent else self.members
-                self.rounds.append(PastRound(body["number"], self.settings, sites))
+                silent = tuple(body.get("silent", ()))
+                self.rounds.append(PastRound(body["number"], self.settings, sites, silent))
                 self.training_seconds += body["seconds"]
             case "version":
                 self.version = Version.from_body(body)
@@ -132,6 +141,13 @@ class State:
                 self.book = self.book.without(request.scope.classes)
             case "purge":
                 self.requests[body["request"]] = replace(self.requests[body["request"]], status="done")
+                for site in body.get("unconfirmed", ()):
+                    self.unconfirmed.setdefault(site, []).append(body["request"])
+            case "unreached":
+                self.unconfirmed = {site: [] for site in body["sites"]} | self.unconfirmed
+            case "confirmation":
+                for site in body["sites"]:
+                    del self.unconfirmed[site]
             case "redefinition":
                 self.book = self.book.redefined(body["sources"])
 

@@ -1,6 +1,6 @@
 """`unfed verify`: is everything as it was written?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,8 @@ class Verification:
     files: int = 0
     receipts: int = 0
     head: str | None = None
+    signatures: int = 0
+    """How many updates bear their site's signature."""
 
 
 def verify(store: Store, receipts: Sequence[Path] = (), key: Path | None = None) -> Verification:
@@ -27,13 +29,18 @@ def verify(store: Store, receipts: Sequence[Path] = (), key: Path | None = None)
         return Verification(False, [str(error)])
     if (fault := first_break(entries)) is not None:
         return Verification(False, [fault], len(entries))
-    files = store.read().live_files
+    state = store.read()
+    files = state.live_files
     problems = [fault for file in files if (fault := store.files.fault(file)) is not None]
     papers = [*sorted(store.receipts.glob("request-*.json")), *receipts]
     problems += [
         fault for paper in papers if (fault := _receipt_fault(store, entries, paper, key)) is not None
     ]
-    return Verification(not problems, problems, len(entries), len(files), len(papers), entries[-1].hash)
+    signed = list(_signature_faults(state.entries)) if state.keys else []
+    problems += filter(None, signed)
+    return Verification(
+        not problems, problems, len(entries), len(files), len(papers), entries[-1].hash, signed.count(None)
+    )
 
 
 def verify_receipt(receipt: Path, key: Path) -> Verification:
@@ -45,6 +52,25 @@ def verify_receipt(receipt: Path, key: Path) -> Verification:
     except RefusedError as error:
         return Verification(False, [str(error)], receipts=1)
     return Verification(True, [], receipts=1, head=head)
+
+
+def _signature_faults(entries: list[Entry]) -> Iterator[str | None]:
+    """For each update of a site that had a key at the time, what is wrong with its signature."""
+    from unfed import signatures  # slow to import, and only a deployment has signatures
+
+    keys: dict[str, str | None] = {}
+    for entry in entries:
+        keys |= entry.body.get("keys", {})
+        for lane in entry.body["lanes"].values() if entry.kind == "round" else ():
+            for site, digest in lane["hashes"].items():
+                if (key := keys.get(site)) is not None:
+                    signature = lane.get("signatures", {}).get(site)
+                    good = signatures.holds(signature, key, site, entry.body["number"], digest)
+                    yield (
+                        None
+                        if good
+                        else f"Ledger entry {entry.number} holds an update that {site} did not sign."
+                    )
 
 
 def _receipt_fault(store: Store, entries: list[Entry], receipt: Path, key: Path | None) -> str | None:

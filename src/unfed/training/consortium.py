@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from unfed import scores
-from unfed.federation import Federation
+from unfed.federation import Federation, run_all, unanswered
 from unfed.models.architecture import Architecture, architecture
 from unfed.models.model import Model
 from unfed.progress import Progress
@@ -53,6 +53,10 @@ class Consortium:
     """The members whose data can be used."""
     has_test_set: bool
     progress: Progress
+    offline: tuple[str, ...] = ()
+    """The members that do not answer."""
+    quorum: float | None = None
+    """The share of the sites with which training goes on. Without one, every step needs every site."""
     journal: list[Draft] = field(default_factory=list)
     """The rounds played and not yet in the ledger."""
     _moments: dict[str, Moments] = field(default_factory=dict)
@@ -76,7 +80,19 @@ class Consortium:
         return architecture(self.view.model, self.view.schema.input_shape, len(classes))
 
     def ask(self, task: Task[R], sites: Iterable[str]) -> Iterator[tuple[str, R]]:
-        return self.federation.run(dict.fromkeys(sites, task))
+        tasks = dict.fromkeys(sites, task)
+        return run_all(self.federation, tasks) if self.quorum is None else self.federation.run(tasks)
+
+    def require_quorum(self, asked: int, silent: set[str], what: str, *, everyone: bool) -> None:
+        """Stop unless enough of the sites that were asked have answered, and enough of all sites are there."""
+        if everyone or self.quorum is None:
+            if silent:
+                raise unanswered(self.federation, silent, f"{what} needs every site that it samples.")
+            return
+        lost, expected = {*silent, *self.offline}, len(self.sites) + len(self.offline)
+        if asked - len(silent) < self.quorum * asked or expected - len(lost) < self.quorum * expected:
+            stake = f"{what} has no quorum: {self.quorum:.0%} of the sites must answer (deployment.quorum)."
+            raise unanswered(self.federation, lost, stake)
 
     def holding(self, rows: Rows) -> list[str]:
         retained = [site for site, census in self.census.items() if census.rows and rows.side != "forgotten"]
@@ -102,9 +118,8 @@ class Consortium:
 
     def scaler(self, sites: Sequence[str]) -> Array:
         """Standardises inputs by their mean and spread over those sites' retained training rows."""
-        self._moments.update(
-            self.ask(Measure(self.view), [site for site in sites if site not in self._moments])
-        )
+        unknown = [site for site in sites if site not in self._moments]
+        self._moments.update(run_all(self.federation, dict.fromkeys(unknown, Measure(self.view))))
         parts = [self._moments[site] for site in sorted(sites)]
         counts = np.maximum(sum(part.counts for part in parts), 1)
         mean = sum(part.counts * part.means for part in parts) / counts

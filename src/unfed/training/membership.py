@@ -5,6 +5,7 @@ from typing import Any
 
 from unfed.config import Settings
 from unfed.errors import InputError, RefusedError
+from unfed.federation import run_all
 from unfed.store.ledger import Draft
 from unfed.store.state import State
 from unfed.tasks import TEST_SITE, Survey
@@ -44,17 +45,22 @@ def convene(workspace: Workspace, accept: Accept) -> tuple[Consortium, list[Draf
         if census[site].problem is not None:
             raise InputError(f"Site {site}: {census[site].problem}")
     if workspace.settings.test is not None:
-        [(_, found)] = workspace.federation.run({TEST_SITE: Survey(view)})
+        [(_, found)] = run_all(workspace.federation, {TEST_SITE: Survey(view)})
         if found.problem is not None:
             raise InputError(f"The test set: {found.problem}")
 
-    workspace.record_accepted(view, workspace.require_data(view, census, accept))
+    # Whether training can go on without those that are offline is for the quorum to say.
+    online = {site: found for site, found in census.items() if accept.missing or not found.offline}
+    workspace.record_accepted(view, workspace.require_data(view, online, accept))
     workspace.enrol(view, newcomers)
     drafts: list[Draft] = [("terms", terms(workspace.settings))] if state.version is None else []
     if newcomers:
-        drafts.append(("join", {"sites": {site: census[site].rows for site in newcomers}}))
+        keys = workspace.new_keys({site: census[site] for site in newcomers})
+        drafts.append(("join", {"sites": {site: census[site].rows for site in newcomers}} | keys))
     census = {site: replace(found, changed=False) for site, found in census.items()}
-    return workspace.consortium(view, census, workspace.book.classes), drafts
+    consortium = workspace.consortium(view, census, workspace.book.classes)
+    offline = () if accept.missing else consortium.offline
+    return replace(consortium, offline=offline, quorum=workspace.settings.deployment.quorum), drafts
 
 
 def everyone(workspace: Workspace) -> Consortium:

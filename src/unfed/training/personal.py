@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from unfed.errors import RefusedError
+from unfed.federation import unanswered
 from unfed.tasks import Personalise
 from unfed.training import strategies
 from unfed.training.consortium import Consortium
@@ -18,18 +19,22 @@ def personalise(
     learner = Learner("personal", workspace.load(version.model), scored=True)
     plan = Plan(version.rounds + 1, settings, consortium.sites)
     sent = lane(consortium, learner, plan, strategies.recipe(settings, plan.number), consortium.sites)
-    replies = consortium.ask(Personalise(consortium.view, sent, version.model.file), sites)
+    task = Personalise(consortium.view, sent, version.model.file)
+    replies = consortium.federation.run(dict.fromkeys(sites, task))
     return {site: reply.holdout_accuracy for site, reply in replies}
 
 
 def refresh(workspace: Workspace, consortium: Consortium | None = None) -> dict[str, float | None]:
-    """Under a personalising strategy, give each site the personal model that follows from the current one."""
-    if not strategies.personalises(workspace.plans()[-1].settings):
+    """Renew the personal models: at every site under a personalising strategy, or else where one is wanted."""
+    everywhere = strategies.personalises(workspace.plans()[-1].settings)
+    if not everywhere and not workspace.state.keys:  # only sites that sign have operators who could want one
         return {}
     consortium = consortium or workspace.members()
-    return personalise(
-        workspace, consortium, [site for site in consortium.sites if not consortium.census[site].changed]
-    )
+    census = {site: consortium.census[site] for site in consortium.sites}
+    sites = [
+        s for s, found in census.items() if not found.changed and (everywhere or found.wants_personal_model)
+    ]
+    return personalise(workspace, consortium, sites) if sites else {}
 
 
 def on_demand(workspace: Workspace, site: str) -> None:
@@ -40,4 +45,5 @@ def on_demand(workspace: Workspace, site: str) -> None:
             f"Site {site} has no personal model yet, and can't make one: its data is missing, has changed, "
             "or is waiting to be erased. `unfed train` says which."
         )
-    personalise(workspace, consortium, [site])
+    if site not in personalise(workspace, consortium, [site]):
+        raise unanswered(workspace.federation, [site], "It has no personal model yet.")

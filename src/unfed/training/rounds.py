@@ -31,6 +31,8 @@ class Plan:
     number: int
     settings: TrainingSettings
     sites: tuple[str, ...]
+    silent: tuple[str, ...] = ()
+    """Those of them that gave no good reply. They still draw their lots, so nobody else takes their place."""
 
 
 @dataclass(eq=False)
@@ -91,6 +93,8 @@ def play_round(
     plan: Plan,
     purpose: str,
     recipe: Recipe | None = None,
+    *,
+    replay: bool = False,
 ) -> dict[str, Any]:
     """Advance each learner by one round, and return the round's ledger entry, which is now in the journal."""
     began, settings = time.perf_counter(), plan.settings
@@ -108,15 +112,36 @@ def play_round(
                 at_site[site].append(tray)
 
     tasks = {
-        site: Train(consortium.view, tuple(tray.lane for tray in some)) for site, some in at_site.items()
+        site: Train(consortium.view, tuple(tray.lane for tray in some), plan.number)
+        for site, some in at_site.items()
+        if site not in plan.silent
     }
+    # Candidates in a search may diverge one by one. A round of the record takes all of a reply, or none.
+    whole = replay or consortium.quorum is not None
+    silent = set(tasks)
     for site, reply in consortium.federation.run(tasks):
-        for tray, update in zip(at_site[site], reply.lanes, strict=True):
-            if update is not None:
+        sound = [update is None or bool(np.isfinite(update.delta).all()) for update in reply.lanes]
+        if whole and not all(sound):
+            consortium.federation.faults[site] = "Its update was not finite."
+            sound = [False] * len(sound)
+        else:
+            silent.remove(site)
+        for tray, update, good in zip(at_site[site], reply.lanes, sound, strict=True):
+            if not good:
+                tray.record.setdefault("dropped", []).append(site)
+            elif update is not None:
                 tray.take(site, update, strategies.weight(settings, update))
 
-    lanes = {tray.learner.name: tray.close(plan.number) for tray in trays}
-    entry = {"purpose": purpose, "number": plan.number, "lanes": lanes}
+    diverged = silent == set(tasks) and all(
+        any(site in tray.record.get("dropped", ()) for tray in at_site[site]) for site in tasks
+    )
+    if tasks and diverged:
+        raise _diverged(plan.number)
+    consortium.require_quorum(len(tasks), silent, f"Round {plan.number}", everyone=replay)
+    lanes = {tray.learner.name: tray.close(plan.number, whole) for tray in trays}
+    entry: dict[str, Any] = {"purpose": purpose, "number": plan.number, "lanes": lanes}
+    if silent or plan.silent:
+        entry["silent"] = sorted({*silent, *plan.silent})
     entry["seconds"] = round(time.perf_counter() - began, 4)
     consortium.journal.append(("round", entry))
     return entry
@@ -126,7 +151,7 @@ def play(consortium: Consortium, learners: Sequence[Learner], plans: Iterable[Pl
     plans = list(plans)
     for done, plan in enumerate(plans):
         consortium.progress(purpose, done, len(plans))
-        play_round(consortium, learners, plan, purpose)
+        play_round(consortium, learners, plan, purpose, replay=True)
     consortium.progress(purpose, len(plans), len(plans))
 
 
@@ -147,18 +172,17 @@ class _Tray:
         self.record: dict[str, Any] = {"hashes": {}}
 
     def take(self, site: str, update: Update, weight: float) -> None:
-        if update.delta.shape != self.lane.model.weights.shape or not np.isfinite(update.delta).all():
-            self.record.setdefault("dropped", []).append(site)
-            return
         self.average.add(update.delta, weight)
         self.weights[site] = weight
         self.record["hashes"][site] = digest(update.delta)
+        if update.signature is not None:
+            self.record.setdefault("signatures", {})[site] = update.signature
         if update.holdout_accuracy is not None:
             self.record.setdefault("local_accuracy", {})[site] = round(update.holdout_accuracy, 4)
         if self.learner.trace is not None:
             self.learner.trace.hold(site, update.delta)
 
-    def close(self, number: int) -> dict[str, Any]:
+    def close(self, number: int, may_rest: bool) -> dict[str, Any]:
         shares = {site: weight / self.average.weight for site, weight in self.weights.items()}
         model = self.lane.model
         if shares:
@@ -167,9 +191,13 @@ class _Tray:
             if self.learner.trace is not None:
                 self.learner.trace.close_round(number, shares, delta)
         largest = np.abs(model.weights[: self.average.layout.trainable]).max()
-        if not largest < _RUNAWAY or ("dropped" in self.record and not shares):
-            raise RefusedError(
-                f"Training diverged in round {number}: the weights grew without bound. "
-                "That round was not kept. Lower training.lr in unfed.toml and run the command again."
-            )
+        if not largest < _RUNAWAY or ("dropped" in self.record and not shares and not may_rest):
+            raise _diverged(number)
         return {"weights": shares, **self.record}
+
+
+def _diverged(number: int) -> RefusedError:
+    return RefusedError(
+        f"Training diverged in round {number}: the weights grew without bound. "
+        "That round was not kept. Lower training.lr in unfed.toml and run the command again."
+    )

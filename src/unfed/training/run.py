@@ -5,13 +5,16 @@ on the same model as one that was never stopped.
 """
 
 import time
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from unfed.errors import RefusedError
 from unfed.scores import Figures
 from unfed.store.ledger import Draft
 from unfed.tasks import TEST_SITE, Rows
 from unfed.training import personal, standbys
+from unfed.training.attendance import call_roll
 from unfed.training.consortium import Consortium
 from unfed.training.membership import convene
 from unfed.training.rounds import Learner, Plan, play, play_round
@@ -40,12 +43,14 @@ class Trained:
 
 def train(workspace: Workspace, accept: Accept) -> Trained:
     consortium, joining = convene(workspace, accept)
+    consortium.require_quorum(0, set(), "Training", everyone=False)
     if not consortium.sites:
         raise RefusedError("No site has rows to train on.")
     done, began = len(workspace.state.rounds), time.perf_counter()
     run = _Run(workspace, consortium, joining)
     run.rebuild_standbys()
     run.play(range(done + 1, workspace.settings.training.rounds + 1))
+    consortium = run.consortium
     personal_accuracy = personal.refresh(workspace, consortium)
     seconds = time.perf_counter() - began
 
@@ -100,13 +105,16 @@ class _Run:
         recorded = settings.model_dump(mode="json")
         if numbers and recorded != self.workspace.state.settings:
             consortium.journal.append(("settings", recorded))
-        absent = [site for site in self.members if site not in consortium.census]
         saved = time.perf_counter()
         for number in numbers:
             consortium.progress("train", number - 1, settings.rounds)
             plan = Plan(number, settings, consortium.sites)
             entry = play_round(consortium, [self.main, *self.standbys.values()], plan, "train")
-            entry["absent"] = absent
+            entry["absent"] = [site for site in self.members if site not in consortium.census]
+            consortium = call_roll(self.workspace, consortium, entry.get("silent", ()))
+            self.consortium = self.tracker.consortium = consortium
+            if not standbys.agreed(consortium):
+                self.standbys = {}
             if settings.track:
                 self.tracker.note(entry, self.main.trained())
             due = (
@@ -139,6 +147,10 @@ class _Run:
         workspace.store.sweep(workspace.state)
 
 
+def _missed(entries: list[dict[str, Any]]) -> Counter[str]:
+    return Counter(site for entry in entries for site in (*entry["absent"], *entry.get("silent", ())))
+
+
 def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]:
     state, notes = workspace.state, []
     if done >= workspace.settings.training.rounds:
@@ -148,6 +160,19 @@ def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]
     lanes = [entry["lanes"].get(MAIN, {}) for entry in state.training_rounds()[done:]]
     if dropped := sorted({site for lane in lanes for site in lane.get("dropped", ())}):
         notes.append(f"Updates that were not finite were dropped. They came from {', '.join(dropped)}.")
+    for site, rounds in sorted(_missed(state.training_rounds()[done:]).items()):
+        notes.append(
+            f"Site {site} missed {rounds} of these rounds. A retrain leaves it out of the same ones."
+        )
+    if consortium.offline:
+        notes.append(f"The figures leave out {', '.join(consortium.offline)}, which did not answer.")
+    if waiting := [site for site, census in consortium.census.items() if census.waiting_people]:
+        notes.append(f"People wait to be erased at {', '.join(waiting)}. Run `unfed forget DIR --waiting`.")
+    refusing = [site for site, census in consortium.census.items() if not census.allows_standbys]
+    if refusing and workspace.settings.erasure.standbys:
+        notes.append(
+            f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
+        )
     if idle := [site for site in consortium.census if site not in consortium.sites]:
         notes.append(f"No rows to train on at {', '.join(idle)}.")
     return notes

@@ -10,9 +10,16 @@ from unfed.training.workspace import Workspace
 _MOST_SITES, _MOST_WEIGHTS = 8, 50_000
 
 
+def agreed(consortium: Consortium) -> bool:
+    """A site that sees both the model and a rival's standby learns about that rival, so all must agree."""
+    return all(census.allows_standbys for census in consortium.census.values())
+
+
 def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> list[str]:
     """The sites that are to have a standby."""
     setting = workspace.settings.erasure.standbys
+    if not agreed(consortium):
+        return []
     network = consortium.architecture(consortium.classes)
     cheap = network.stackable and network.layout.size <= _MOST_WEIGHTS and len(members) <= _MOST_SITES
     return list(members) if len(members) > 1 and (cheap if setting == "auto" else setting) else []
@@ -25,4 +32,6 @@ def learners(workspace: Workspace, consortium: Consortium, members: Sequence[str
         found[site] = learner = Learner(f"without {site}", without=frozenset([site]))
         if version is not None and (stored := version.standbys.get(site)) is not None:
             learner.model, learner.sites = workspace.load(stored), set(stored.sites)
+        elif consortium.offline:  # its replay would miss them, so it waits for a later run
+            del found[site]
     return found

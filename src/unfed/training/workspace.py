@@ -1,12 +1,12 @@
 """A project opened for work: its settings, its state and its sites."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from unfed.config import Settings, TrainingSettings
 from unfed.errors import InputError, RefusedError
-from unfed.federation import Federation
+from unfed.federation import Federation, fault, run_all
 from unfed.models.model import Model
 from unfed.progress import Progress
 from unfed.store.classes import ClassBook
@@ -15,6 +15,7 @@ from unfed.store.state import Scope, State, Stored, Version
 from unfed.store.store import Store
 from unfed.tasks import TEST_SITE, Census, Enrol, Survey, View
 from unfed.training.consortium import Consortium
+from unfed.training.orders import catch_up
 from unfed.training.rounds import Plan
 
 
@@ -64,7 +65,10 @@ class Workspace:
         """The record that a retrain replays."""
         parsed = {id(past.settings): past.settings for past in self.state.rounds}
         settings = {at: TrainingSettings.model_validate(raw) for at, raw in parsed.items()}
-        return [Plan(past.number, settings[id(past.settings)], past.sites) for past in self.state.rounds]
+        return [
+            Plan(past.number, settings[id(past.settings)], past.sites, past.silent)
+            for past in self.state.rounds
+        ]
 
     @property
     def book(self) -> ClassBook:
@@ -96,15 +100,32 @@ class Workspace:
             *view.forgotten_sites
         }
         asked = [site for site in sites if site not in waiting]
-        return dict(self.federation.run(dict.fromkeys(asked, Survey(view))))
+        found = dict(self.federation.run(dict.fromkeys(self.purged(asked), Survey(view))))
+        for site, census in found.items():
+            if (
+                site in self.state.members
+                and not census.problem
+                and census.public_key != self.state.keys.get(site)
+            ):
+                found[site] = replace(census, changed=True)
+        return {
+            site: found.get(site) or Census(fault(self.federation, site), offline=True)
+            for site in sorted(asked)
+        }
+
+    def purged(self, sites: Iterable[str]) -> list[str]:
+        """Those that owe no purge, after one more try. The others are asked for nothing else."""
+        catch_up(self.federation, self.store, self.state)
+        return [site for site in sites if site not in self.state.unconfirmed]
 
     def consortium(self, view: View, census: dict[str, Census], classes: Sequence[str]) -> Consortium:
         usable = {site: found for site, found in census.items() if found.problem is None}
         has_test_set = self.settings.test is not None
         if has_test_set:
-            [(_, found)] = self.federation.run({TEST_SITE: Survey(view)})
+            [(_, found)] = run_all(self.federation, {TEST_SITE: Survey(view)})
             has_test_set = found.problem is None
-        return Consortium(self.federation, view, tuple(classes), usable, has_test_set, self.progress)
+        offline = tuple(site for site, found in census.items() if found.offline)
+        return Consortium(self.federation, view, tuple(classes), usable, has_test_set, self.progress, offline)
 
     def members(self) -> Consortium:
         """The members as they stand, with no request under way."""
@@ -132,8 +153,17 @@ class Workspace:
     def record_accepted(self, view: View, accepted: dict[str, list[str]]) -> None:
         if any(accepted.values()):
             # The ledger comes first: after a crash between the two, the user is asked again.
-            self.commit(("acceptance", accepted))
+            now = run_all(self.federation, dict.fromkeys(accepted["changed"], Survey(view)))
+            self.commit(("acceptance", accepted | self.new_keys(dict(now))))
             self.enrol(view, accepted["changed"])
 
     def enrol(self, view: View, sites: Iterable[str]) -> None:
-        dict(self.federation.run(dict.fromkeys(sites, Enrol(view))))
+        dict(run_all(self.federation, dict.fromkeys(sites, Enrol(view))))
+
+    def new_keys(self, census: dict[str, Census]) -> dict[str, Any]:
+        """What a ledger entry must add so that those sites' signatures can be checked."""
+        known = self.state.keys
+        keys = {
+            site: found.public_key for site, found in census.items() if found.public_key != known.get(site)
+        }
+        return {"keys": keys} if keys else {}

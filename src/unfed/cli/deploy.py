@@ -1,0 +1,143 @@
+"""`unfed deploy`: the coordinator's commands. A site's are in `cli/station.py`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from unfed.cli import options, station
+from unfed.cli.options import Folder, Json
+from unfed.cli.preparing import Id, Label, show_understood
+from unfed.cli.terminal import Terminal, terminal
+from unfed.deploy import require_nvflare
+from unfed.errors import RefusedError
+from unfed.project import Project
+
+if TYPE_CHECKING:
+    from unfed.deploy.coordinator import Deployment, Status
+
+Names = Annotated[list[str], Option("--site", metavar="NAME", help="A site to make a kit for. Repeat it.")]
+
+
+def init(
+    folder: Folder,
+    sites: Names,
+    host: Annotated[
+        str, Option(help="The name under which sites reach this machine. localhost keeps all others out.")
+    ] = "localhost",
+    port: int = 8002,
+    as_json: Json = False,
+) -> None:
+    """Coordinator: start a deployment, with a kit for each site."""
+    with terminal(as_json) as screen:
+        screen.result({"kits": _deployment(folder).create(sites, host, port)}, _show_kits)
+
+
+def server(folder: Folder, as_json: Json = False) -> None:
+    """Coordinator: run the server, until it is stopped."""
+    with terminal(as_json) as screen:
+        deployment = _deployment(folder)
+        from unfed.deploy.process import exit_on_terminate
+
+        exit_on_terminate()
+        address = deployment.home.roll().address
+        deployment.serve(lambda: screen.say(f"The server is up at {address.host}:{address.port}."))
+
+
+def agree(
+    folder: Folder,
+    label: Label = None,
+    id: Id = None,
+    test: Annotated[Path | None, Option(metavar="PATH", help="A public test set, on this machine.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to write.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Coordinator: agree on the schema with the sites and write unfed.toml; later, take in new sites."""
+    with terminal(as_json) as screen:
+        invited = _deployment(folder).home.roll().sites
+        if not (folder / "unfed.toml").exists():
+            sites, settings = dict.fromkeys(invited), options.settings(changes)
+            found = Project.init(folder, sites, label=label, id=id, test=test, settings=settings).understood
+        elif label or id or test or changes:
+            raise RefusedError("The schema is already agreed. Settings are changed in unfed.toml.")
+        elif new := [site for site in invited if site not in Project(folder).settings.sites]:
+            found = Project(folder).join(dict.fromkeys(new))
+        else:
+            raise RefusedError("Every site has agreed already. `unfed deploy add` invites another.")
+        screen.result(found, show_understood)
+        if not as_json:
+            screen.say(f"Next: unfed train {shlex.quote(str(folder))}")
+
+
+def status(folder: Folder, as_json: Json = False) -> None:
+    """Coordinator: show who is connected, and who has yet to confirm a purge."""
+    with terminal(as_json) as screen:
+        screen.result(_deployment(folder).status(), _show_status)
+
+
+def add(folder: Folder, sites: Names, as_json: Json = False) -> None:
+    """Coordinator: make a kit for another site. Once it runs, `agree` takes it in."""
+    with terminal(as_json) as screen:
+        screen.result({"kits": _deployment(folder).add(sites)}, _show_kits)
+
+
+def remove(
+    folder: Folder,
+    site: Annotated[str, Option(metavar="NAME", help="The site to lock out.")],
+    yes: options.Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Coordinator: lock a site out for good. To erase its data from the model, use `unfed forget`."""
+    with terminal(as_json) as screen:
+        deployment = _deployment(folder)
+        if not screen.confirm(f"Site {site} will never connect again, not even to purge. Go ahead?", yes):
+            raise RefusedError("Nothing was changed.")
+        screen.result({"site": site, "still_in_model": deployment.remove(site)}, _show_removed)
+
+
+def renew(folder: Folder, as_json: Json = False) -> None:
+    """Coordinator: with the server stopped, replace every certificate. Earlier kits stop working."""
+    with terminal(as_json) as screen:
+        screen.result({"kits": _deployment(folder).renew()}, _show_kits)
+
+
+def _deployment(folder: Path) -> Deployment:
+    require_nvflare()
+    from unfed.deploy.coordinator import Deployment
+
+    return Deployment(folder)
+
+
+def _show_kits(screen: Terminal, found: dict[str, dict[str, Path]]) -> None:
+    screen.table(["site", "kit"], found["kits"].items())
+    screen.say("A kit holds a private key. Send each to its own site, by a channel that you trust.")
+    screen.say("There: unfed deploy site FOLDER --kit KIT --data PATH\nHere:  unfed deploy server DIR")
+
+
+def _show_status(screen: Terminal, found: Status) -> None:
+    screen.say(f"The server at {found.address} is {'running' if found.running else 'not running'}.")
+    rows = [
+        [site, one.role, one.connected, "unconfirmed" if one.purge_unconfirmed else None]
+        for site, one in found.sites.items()
+    ]
+    screen.table(["site", "role", "connected", "purge"], rows)
+    screen.say(f"The certificates expire on {found.expires}. Run `unfed deploy renew` before then.")
+
+
+def _show_removed(screen: Terminal, found: dict[str, Any]) -> None:
+    screen.say(f"Site {found['site']} is locked out.")
+    if found["still_in_model"]:
+        screen.notes(
+            [f"The model still descends from its data. `unfed forget --site {found['site']}` erases it."]
+        )
+
+
+app = typer.Typer(help="Run each site on its own machine.", no_args_is_help=True, rich_markup_mode=None)
+for command in (init, server, agree, status, add, remove, renew, *station.COMMANDS):
+    app.command()(command)

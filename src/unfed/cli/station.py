@@ -1,0 +1,118 @@
+"""`unfed deploy`: the commands of a site's operator."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from unfed.cli.options import Json
+from unfed.cli.terminal import Terminal, terminal
+from unfed.cli.training import predicted, show_predicted
+from unfed.deploy import require_nvflare
+from unfed.errors import InputError
+
+if TYPE_CHECKING:
+    from unfed.deploy.station import Station
+
+SiteFolder = Annotated[Path, Argument(metavar="FOLDER", help="Where the site keeps its keys, state and log.")]
+
+
+def site(
+    folder: SiteFolder,
+    kit: Annotated[Path | None, Option(metavar="FILE", help="The kit from the coordinator.")] = None,
+    data: Annotated[Path | None, Option(metavar="PATH", help="This site's data.")] = None,
+    min_group: Annotated[
+        int | None, Option(metavar="N", help="Train on and report on no fewer rows. At first, 10.")
+    ] = None,
+    standbys: Annotated[
+        bool | None, Option("--standbys/--no-standbys", help="Agree to standbys. At first, no.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="The one custom model to run here.")
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Site: connect and answer tasks, until stopped. The options are kept for next time."""
+    with terminal(as_json) as screen:
+        require_nvflare()
+        from unfed.deploy.client import serve
+        from unfed.deploy.process import exit_on_terminate
+
+        station = _station(folder)
+        station.configure(kit, data=data, min_group=min_group, standbys=standbys, model=model, device=device)
+        exit_on_terminate()
+        serve(station, screen.say)
+        screen.result({"erased": True}, lambda *_: None)
+
+
+def erase(
+    folder: SiteFolder,
+    ids: Annotated[Path | None, Option(metavar="FILE", help="People to erase: one id a line.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Take back all who are waiting.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Site: enter people for erasure. Their ids stay here."""
+    with terminal(as_json) as screen:
+        if clear == (ids is not None):
+            raise InputError("Give one of --ids FILE and --clear.")
+        screen.result(_station(folder).erase(ids), _show_waiting)
+
+
+def predict(
+    folder: SiteFolder,
+    file: Annotated[Path, Argument(help="Rows or images to classify.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write one prediction for each.")],
+    as_json: Json = False,
+) -> None:
+    """Site: classify rows or images with this site's personal model."""
+    with terminal(as_json) as screen:
+        notes: list[str] = []
+        screen.result(
+            predicted(_station(folder).predict(file, out, notes.append), out, notes), show_predicted
+        )
+
+
+def log(
+    folder: SiteFolder,
+    last: Annotated[int, Option(min=0, metavar="N", help="How many entries to show. 0 shows all.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """Site: show what this site was asked, and what it sent."""
+    with terminal(as_json) as screen:
+        station = _station(folder)
+        screen.result({"public_key": station.public_key(), "entries": station.log()[-last:]}, _show_log)
+
+
+def _station(folder: Path) -> Station:
+    from unfed.deploy.station import Station
+
+    return Station(folder)
+
+
+def _show_waiting(screen: Terminal, found: dict[str, int]) -> None:
+    screen.say(f"Ids of people trained on here: {found['known']:,}. Waiting in all: {found['waiting']:,}.")
+    if found["waiting"]:
+        screen.say("They are erased when the coordinator runs `unfed forget DIR --waiting`.")
+
+
+def _show_log(screen: Terminal, found: dict[str, Any]) -> None:
+    rows = [
+        [
+            entry["time"][:19].replace("T", " "),
+            entry["task"],
+            ", ".join(f"{name} {value}" for name, value in entry.get("asked", {}).items()),
+            entry["sent"],
+            entry["bytes"],
+            entry.get("problem", ""),
+        ]
+        for entry in found["entries"]
+    ]
+    screen.table(["time (UTC)", "task", "with", "sent", "bytes", "problem"], rows)
+    if found["public_key"]:
+        screen.say(f"This site signs its updates with the key {found['public_key']}.")
+
+
+COMMANDS = (site, erase, predict, log)

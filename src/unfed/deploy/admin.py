@@ -1,0 +1,115 @@
+"""The coordinator's session with its own server."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+
+from unfed.deploy.home import Home
+from unfed.deploy.process import is_held
+from unfed.deploy.provision import ADMIN, CONTROLLER, EXECUTOR
+from unfed.errors import RefusedError
+
+_CALL_SECONDS = 60.0
+# Sites never poll for tasks here, which are pushed to them. They poll only to learn that the job is over.
+_IDLE_SECONDS = 1.0
+
+
+class CallError(RefusedError):
+    """The server runs, but turned a call down."""
+
+
+class Admin:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._require_server("is not running")
+        self._session = self._call(new_secure_session, ADMIN, str(home.admin), False, _CALL_SECONDS)
+
+    def connected(self) -> dict[str, float]:
+        """Each site that the server takes to be there, with the time of its last sign of life."""
+        clients = self._call(self._session.get_system_info).client_info
+        return {client.name: client.last_connect_time or 0.0 for client in clients}
+
+    def submit(self, spool: Path, sites: Iterable[str]) -> str:
+        """A job of JSON alone, which names one installed class for the server and one for the sites."""
+        tickets = {site: secrets.token_hex(16) for site in sites}
+        relay = {"id": "relay", "path": CONTROLLER, "args": {"spool": spool.name, "tickets": tickets}}
+        server = {"server": {"task_request_interval": _IDLE_SECONDS}, "workflows": [relay]}
+        apps: dict[str, dict[str, Any]] = {"server": server}
+        for site, ticket in tickets.items():
+            executor = {"path": EXECUTOR, "args": {"ticket": ticket}}
+            apps[site] = {"executors": [{"tasks": ["unfed"], "executor": executor}]}
+        with TemporaryDirectory(prefix="job", dir=spool) as folder:
+            for name, config in apps.items():
+                role = "server" if name == "server" else "client"
+                path = Path(folder, f"app-{name}", "config", f"config_fed_{role}.json")
+                path.parent.mkdir(parents=True)
+                path.write_text(json.dumps({"format_version": 2, **config}))
+            meta = {"name": "unfed", "min_clients": 1, "deploy_map": {f"app-{name}": [name] for name in apps}}
+            Path(folder, "meta.json").write_text(json.dumps(meta))
+            return str(self._call(self._session.submit_job, folder))
+
+    def command(self, job: str, topic: str, order: dict[str, Any]) -> dict[str, Any]:
+        return dict(self._call(self._session.do_app_command, job, topic, order))
+
+    def is_over(self, job: str) -> bool:
+        return str(self._call(self._session.get_job_meta, job)["status"]).startswith("FINISHED")
+
+    def clear_jobs(self, seconds: float = 0.0) -> None:
+        """Delete the jobs that are over and abort the rest, for up to `seconds` until none is left."""
+        deadline, aborted = time.monotonic() + seconds, set()
+        while jobs := self._call(self._session.list_jobs):
+            for job in jobs:
+                with suppress(CallError):  # it may be between two states, and is then seen to next time
+                    if job["status"].startswith("FINISHED"):
+                        self._call(self._session.delete_job, job["job_id"])
+                    elif job["job_id"] not in aborted:
+                        self._call(self._session.abort_job, job["job_id"])
+                        aborted.add(job["job_id"])
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.2)
+
+    def lock_out(self, site: str) -> None:
+        self._call(self._session.disable_client, site)
+
+    def close(self) -> None:
+        with suppress(RefusedError):
+            self._call(self._session.close)
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """In a thread, since a call that is in flight when the server dies never returns."""
+        outcome: Future[Any] = Future()
+
+        def call() -> None:
+            try:
+                outcome.set_result(function(*arguments))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self._require_server("has stopped")
+        threading.Thread(target=call, daemon=True).start()
+        deadline = time.monotonic() + 2 * _CALL_SECONDS
+        while not wait([outcome], 0.5).done:
+            self._require_server("has stopped")
+            if time.monotonic() > deadline:
+                raise RefusedError("The server does not answer. Restart it, and run the command again.")
+        if (error := outcome.exception()) is not None:
+            self._require_server("has stopped")
+            raise CallError(f"The server turned a call down: {error}. See {self._home.server / 'log.txt'}.")
+        return outcome.result()
+
+    def _require_server(self, otherwise: str) -> None:
+        if not is_held(self._home.lock):
+            raise RefusedError(
+                f"The server {otherwise}. Start it with `unfed deploy server {self._home.project}`, "
+                "and run the command again."
+            )

@@ -1,0 +1,141 @@
+"""The coordinator's side of a deployment: kits, the server, and who is there."""
+
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import psutil
+
+from unfed import config_file
+from unfed.deploy import kit, provision
+from unfed.deploy.admin import Admin
+from unfed.deploy.home import Home, Roll
+from unfed.deploy.lockout import lock_out
+from unfed.deploy.process import holding, is_held, running
+from unfed.errors import InputError, RefusedError, unknown
+from unfed.store.state import State
+from unfed.store.store import Store
+
+
+@dataclass(frozen=True)
+class Standing:
+    connected: bool
+    role: str
+    """invited, member, removed or erased."""
+    purge_unconfirmed: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    address: str
+    running: bool
+    expires: str
+    sites: dict[str, Standing]
+
+
+class Deployment:
+    """The server runs on the machine that holds the project's folder."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.home = Home(Path(folder).expanduser().absolute())
+
+    def create(self, sites: Sequence[str], host: str = "localhost", port: int = 8002) -> dict[str, Path]:
+        """Returns each site's kit."""
+        home = self.home
+        if home.exists() or (home.project / config_file.NAME).exists():
+            raise RefusedError(f"{home.project} already holds a project. Choose another folder.")
+        if not re.fullmatch(kit.HOST, host) or not 0 < port < 2**16:
+            raise InputError(f"{host}:{port} is no address. Give a host name or IPv4 address, and a port.")
+        address = kit.Address(consortium=f"unfed-{secrets.token_hex(6)}", host=host, port=port)
+        return self._invite(Roll(address=address, sites=()), sites)
+
+    def add(self, sites: Sequence[str]) -> dict[str, Path]:
+        return self._invite(self.home.roll(), sites)
+
+    def remove(self, site: str) -> bool:
+        """Lock a site out for good. Returns whether the model still descends from its data."""
+        if site not in (sites := self.home.roll().sites):
+            raise unknown("site", site, sites)
+        with self._admin() as admin:
+            lock_out(self.home, [site], admin)
+        member = site in self._state().members
+        if not member and (self.home.project / config_file.NAME).exists():
+            config_file.remove_site(self.home.project, site)
+        return member
+
+    def renew(self) -> dict[str, Path]:
+        """A new authority and new kits. Every earlier kit stops working."""
+        roll = self.home.roll()
+        with holding(self.home.lock, "The server"):
+            shutil.rmtree(self.home.authority, ignore_errors=True)
+            provision.issue(self.home, roll)
+        return {site: self.home.kit(site) for site in roll.sites}
+
+    def serve(self, ready: Callable[[], None] = lambda: None) -> None:
+        """Run the server until this process is interrupted."""
+        home, port = self.home, self.home.roll().address.port
+        with holding(home.lock, "The server") as lock:
+            shutil.rmtree(home.spool, ignore_errors=True)
+            provision.lay_out_server(home)
+            with running(home.server, lock) as server:
+                while server.poll() is None and not _listens(server, port):
+                    time.sleep(0.1)
+                if server.poll() is None:
+                    if removed := home.roll().removed:
+                        with closing(Admin(home)) as admin:
+                            lock_out(home, removed, admin)
+                    ready()
+                server.wait()
+        raise RefusedError(f"The server has stopped. Is port {port} taken? See {home.server / 'log.txt'}.")
+
+    def status(self) -> Status:
+        roll, state = self.home.roll(), self._state()
+        with self._admin() as admin:
+            seen = admin.connected() if admin else {}
+        roles = dict.fromkeys(roll.sites, "invited") | dict.fromkeys(state.members, "member")
+        roles |= dict.fromkeys(roll.removed, "removed") | dict.fromkeys(state.erased_sites, "erased")
+        sites = {
+            site: Standing(site in seen, roles[site], site in state.unconfirmed) for site in sorted(roles)
+        }
+        expires = kit.Kit.load(self.home.server_kit).expires.date().isoformat()
+        return Status(f"{roll.address.host}:{roll.address.port}", admin is not None, expires, sites)
+
+    def _invite(self, roll: Roll, sites: Sequence[str]) -> dict[str, Path]:
+        reserved = ("server", "server_parent", "admin", roll.address.host, roll.address.consortium)
+        taken = {name.casefold() for name in (*reserved, *roll.sites, *roll.removed)}
+        for site in sites:
+            if not re.fullmatch(kit.NAME, site):
+                raise InputError(f"{site!r} can't name a deployed site: use letters, digits, - and _.")
+            if site.casefold() in taken:
+                raise RefusedError(f"The name {site} is taken, or was. Choose another.")
+            taken.add(site.casefold())
+        roll = roll.model_copy(update={"sites": (*roll.sites, *sites)})
+        self.home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        provision.issue(self.home, roll)
+        self.home.save(roll)
+        return {site: self.home.kit(site) for site in sites}
+
+    def _state(self) -> State:
+        store = Store(self.home.project)
+        return store.read() if store.ledger.path.exists() else State()
+
+    @contextmanager
+    def _admin(self) -> Iterator[Admin | None]:
+        if is_held(self.home.lock):
+            with closing(Admin(self.home)) as admin:
+                yield admin
+        else:
+            yield None
+
+
+def _listens(server: psutil.Process, port: int) -> bool:
+    try:
+        return any(one.status == "LISTEN" and one.laddr.port == port for one in server.net_connections())
+    except psutil.Error:
+        return False

@@ -1,0 +1,129 @@
+"""The engine that reaches each site on its own machine."""
+
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from unfed.deploy.admin import Admin
+from unfed.deploy.home import Home
+from unfed.deploy.lockout import lock_out
+from unfed.deploy.presence import Presence
+from unfed.deploy.process import holding
+from unfed.deploy.protocol import LEASE
+from unfed.errors import InputError, RefusedError, UnfedError
+from unfed.federation import wire
+from unfed.federation.local import LocalEngine, SiteSetup
+from unfed.federation.replies import size_limit
+from unfed.store.state import State
+from unfed.tasks import TEST_SITE, Purge, R, Task
+
+_LONGEST_ERROR = 500
+_CLEARING_SECONDS = 30.0
+
+
+class FlareEngine:
+    """It connects when it is first needed. Replies wait on disk, and are read one at a time."""
+
+    def __init__(self, home: Home, setups: Sequence[SiteSetup], timeout: float, state: State) -> None:
+        remote = [setup for setup in setups if setup.name != TEST_SITE]
+        if any(setup.id_list for setup in remote):
+            raise InputError(
+                "In a deployment, ids never reach the coordinator. Each site's operator enters them with "
+                "`unfed deploy erase`; then run this command with --waiting in place of --ids."
+            )
+        if with_path := [setup.name for setup in remote if setup.source is not None]:
+            raise InputError(
+                f"Site {with_path[0]} has a path, but in a deployment each site names its own data. "
+                'Set it to "" in unfed.toml. A new site comes in with `unfed deploy add`.'
+            )
+        self._home, self._timeout, self._state = home, timeout, state
+        self._sites = {setup.name for setup in remote} & {*home.roll().sites}
+        self._here = LocalEngine([setup for setup in setups if setup.name == TEST_SITE])
+        self._spool = home.spool / secrets.token_hex(8)
+        self._exits = ExitStack()
+        self._link: tuple[Admin, Presence] | None = None
+        self._purged = False
+        self.faults: dict[str, str] = {}
+
+    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+        remote = {site: task for site, task in tasks.items() if site != TEST_SITE}
+        self._purged |= any(isinstance(task, Purge) for task in remote.values())
+        replies = self._exchange(remote) if remote else {}
+        for site in sorted(tasks):
+            if site == TEST_SITE:
+                yield from self._here.run({site: tasks[site]})
+            elif site in replies and (reply := self._read(site, replies[site])) is not None:
+                yield site, reply
+
+    def close(self) -> None:
+        self._exits.close()
+        if self._link is None:
+            return
+        admin, _ = self._link
+        shutil.rmtree(self._spool, ignore_errors=True)
+        with suppress(RefusedError):  # a server that has stopped starts afresh, with no job and no spool
+            if gone := (self._state.erased_sites - {*self._state.unconfirmed}) & {*self._home.roll().sites}:
+                lock_out(self._home, gone, admin)
+            if self._purged:
+                admin.clear_jobs(_CLEARING_SECONDS)
+        admin.close()
+
+    def _connect(self) -> tuple[Admin, Presence]:
+        if self._link is None:
+            admin = Admin(self._home)
+            self._link = admin, Presence(admin, self._spool, self._sites)
+            shutil.rmtree(self._home.spool, ignore_errors=True)  # what a killed command left
+            self._spool.mkdir(mode=0o700, parents=True)
+            self._exits.enter_context(holding(self._spool / LEASE, "This command"))
+            admin.clear_jobs()
+        return self._link
+
+    def _exchange(self, tasks: Mapping[str, Task[Any]]) -> dict[str, Path]:
+        """Returns the spool file of each reply that came."""
+        admin, presence = self._connect()
+        jobs = presence.jobs(tasks)
+        for site in tasks.keys() - jobs.keys():
+            self.faults[site] = "It is not connected. `unfed deploy status` shows who is."
+        files: dict[int, Path] = {}
+        starts, sites = defaultdict(list), {}
+        for site, job in jobs.items():
+            if id(task := tasks[site]) not in files:
+                files[id(task)] = self._spool / secrets.token_hex(8)
+                files[id(task)].write_bytes(wire.encode(task))
+            sites[name := secrets.token_hex(8)] = site
+            errand = {"id": name, "site": site, "task": files[id(task)].name, "limit": size_limit(task)}
+            starts[job].append(errand | {"timeout": self._timeout})
+
+        replies = {}
+        while sites:
+            for job in {jobs[site] for site in sites.values()}:
+                # Every job is set to work before any is waited for.
+                alone = starts.keys() <= {job}
+                awaited = [name for name, site in sites.items() if jobs[site] == job and alone]
+                order = {"start": starts.pop(job, []), "wait": awaited}
+                for name, fault in admin.command(job, "carry", order)["over"].items():
+                    site = sites.pop(name)
+                    if fault is None:
+                        replies[site] = self._spool / name
+                    else:
+                        self.faults[site] = fault
+                        presence.lose(site)
+        for path in files.values():
+            path.unlink()
+        return replies
+
+    def _read(self, site: str, path: Path) -> Any:
+        try:
+            reply = wire.decode(path.read_bytes())
+        except wire.GarbledError:
+            reply = RefusedError("Its reply could not be read. Install the same version of unfed everywhere.")
+        finally:
+            path.unlink()
+        if isinstance(reply, UnfedError):
+            self.faults[site] = str(reply)[:_LONGEST_ERROR]
+            return None
+        return reply

@@ -1,0 +1,53 @@
+"""A kit: one participant's TLS identity and the server's address. It holds no code and no policy."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from cryptography import x509
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from unfed.durable import write_durably
+from unfed.errors import InputError
+
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
+HOST = r"^[A-Za-z0-9]([A-Za-z0-9.-]{0,61}[A-Za-z0-9])?$"
+
+
+class Record(BaseModel):
+    """A small JSON file that only its owner can read."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    format: Literal[1] = 1
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"Can't read {path}: {error.strerror}.") from None
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged, or is no {cls.__name__.lower()} file of this unfed."
+            ) from None
+
+    def save(self, path: Path) -> None:
+        write_durably(path, self.model_dump_json(indent=2).encode())
+
+
+class Address(Record):
+    consortium: Annotated[str, Field(pattern=NAME)]
+    host: Annotated[str, Field(pattern=HOST)]
+    port: Annotated[int, Field(ge=1, le=65535)]
+
+
+class Kit(Record):
+    address: Address
+    name: Annotated[str, Field(pattern=NAME)]
+    authority: str
+    certificate: str
+    key: Annotated[str, Field(repr=False)]
+
+    @property
+    def expires(self) -> datetime:
+        return x509.load_pem_x509_certificate(self.certificate.encode()).not_valid_after_utc

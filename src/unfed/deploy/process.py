@@ -1,0 +1,81 @@
+"""Running NVFlare's server or client, and knowing whether one runs."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from unfed.errors import RefusedError
+
+
+@contextmanager
+def holding(lock: Path, what: str) -> Iterator[int]:
+    """The lock's descriptor. The system frees it when the last process that has it ends, however that ends."""
+    with lock.open("w") as file:
+        for _ in range(20):  # `is_held` takes it for an instant
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.1)
+        else:
+            raise RefusedError(f"{what} is already running. Stop it first.")
+        yield file.fileno()
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextmanager
+def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterator[psutil.Popen]:
+    """The participant that `workspace` is laid out for. It and its jobs are ended with the block."""
+    (workspace / "tmp").mkdir(exist_ok=True)
+    paths = [
+        Path(__file__).parents[2],
+        *imports,
+        *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
+    ]
+    environment = {name: value for name, value in os.environ.items() if name != "NVFL_WORKSPACE"} | {
+        # NVFlare's script runs whichever python3 comes first.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths),
+        "TMPDIR": str(workspace / "tmp"),
+    }
+    with (workspace / "start.log").open("w") as log:
+        child = psutil.Popen(
+            ["bash", str(workspace / "startup" / "sub_start.sh"), "--once"],
+            cwd=workspace,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,  # all of it is in log.txt too, which NVFlare keeps from growing
+            stderr=log,
+            pass_fds=[lock],
+            start_new_session=True,
+            umask=0o077,
+        )
+    try:
+        yield child
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in [*child.children(recursive=True), child]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        child.wait()
+
+
+def exit_on_terminate() -> None:
+    """So that a service manager's stop runs the same clean-up as Ctrl-C."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))

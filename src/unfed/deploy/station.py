@@ -1,0 +1,157 @@
+"""A site's folder on its own machine, and what its operator can do with it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from unfed import config_file
+from unfed.config import AuditSettings, Count, Device, ModelSettings
+from unfed.deploy.kit import Kit, Record
+from unfed.errors import InputError, RefusedError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from unfed.federation.gate import Gate
+    from unfed.federation.local import SiteState
+
+ENDED = "ended"
+"""A file that marks a job's folder as no longer needed."""
+
+
+class Policy(Record):
+    """What the site's operator has decided. No task can change it."""
+
+    data: Path
+    min_group: Count = AuditSettings().min_group
+    standbys: bool = False
+    model: str | None = None
+    device: Device = "auto"
+
+
+def job_folders(workspace: Path) -> list[Path]:
+    return sorted(workspace.glob("????????-????-????-????-????????????"))
+
+
+class Station:
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = folder = Path(folder).expanduser().absolute()
+        self.workspace, self.erased = folder / "flare", folder / "erased"
+        self._kit, self._policy, self._log = folder / "site.kit", folder / "site.json", folder / "log.jsonl"
+
+    @property
+    def kit(self) -> Kit:
+        if not self._kit.exists():
+            raise InputError(
+                f"{self.folder} is no site's folder yet. Run `unfed deploy site` with --kit and --data."
+            )
+        return Kit.load(self._kit)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy.load(self._policy)
+
+    def configure(self, kit: Path | None = None, **choices: Any) -> None:
+        """Keep a kit and the fields of `Policy`. What is not given stays as it was."""
+        new = self.kit if kit is None else Kit.load(kit)
+        old = self.kit if self._kit.exists() else new
+        if (new.address.consortium, new.name) != (old.address.consortium, old.name):
+            raise RefusedError(
+                f"{kit} is for another site or consortium than {self.folder}. Use a new folder."
+            )
+        chosen = self.policy.model_dump() if self._policy.exists() else {}
+        chosen |= {name: value for name, value in choices.items() if value is not None}
+        if "data" not in chosen:
+            raise InputError("Say where this site's data is: --data PATH.")
+        try:
+            policy = Policy(**chosen | {"data": Path(chosen["data"]).expanduser().absolute()})
+            ModelSettings(kind=policy.model or "mlp")
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(f"{fault['input']!r} won't do as {fault['loc'][0]}: {fault['msg']}.") from None
+        if choices.get("data") is not None and not policy.data.exists():
+            raise InputError(f"There is no data at {policy.data}.")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        policy.save(self._policy)
+        new.save(self._kit)
+
+    def gate(self) -> Gate:
+        from unfed.federation.gate import Gate
+        from unfed.federation.local import SiteSetup
+
+        policy = self.policy
+        setup = SiteSetup(
+            self.kit.name,
+            policy.data,
+            self.folder / "state",
+            policy.device,
+            own_model=policy.model,
+            min_group=policy.min_group,
+            allows_standbys=policy.standbys,
+            independent=True,
+        )
+        return Gate(setup, self._log, self.erased)
+
+    def log(self) -> list[dict[str, Any]]:
+        """What the site was asked and what it sent, oldest first."""
+        self.kit  # noqa: B018  refuses a folder that is no site's
+        lines = self._log.read_text(encoding="utf-8").splitlines() if self._log.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("}")]
+
+    def public_key(self) -> str | None:
+        """The key that the coordinator's ledger should hold for this site."""
+        keys = [entry["public_key"] for entry in self.log() if entry.get("public_key")]
+        return keys[-1] if keys else None
+
+    def erase(self, ids: Path | None) -> dict[str, int]:
+        """Enter people for the coordinator's next `forget --waiting`. Without `ids`, take all back."""
+        import numpy as np
+
+        from unfed.data.ids import read_ids
+
+        state = self._state()
+        if (roster := state.roster()) is None:
+            raise RefusedError(
+                "This site has not trained. Deleting those people's rows from its file is enough."
+            )
+        terms, known = state.terms(), 0
+        if ids is None:
+            state.clear_waiting()
+        else:
+            tags = state.tags(read_ids(ids, terms["data"]["id"]))
+            if not (known := int(np.isin(tags, np.union1d(roster.people, roster.former_people)).sum())):
+                raise RefusedError(f"None of the ids in {ids} is of a person whom this site has trained on.")
+            state.add_waiting(tags)
+        return {"known": known, "waiting": len(state.waiting_people())}
+
+    def predict(self, data: Path, out: Path, note: Callable[[str], None]) -> pl.DataFrame:
+        """With the site's personal model, which never leaves it."""
+        from unfed.data.write import write_csv
+        from unfed.importing import importing_from
+        from unfed.prediction import predict
+
+        state, policy = self._state(), self.policy
+        if (model := state.latest_personal_model()) is None:
+            raise RefusedError(
+                "This site has no personal model. It gets one when the coordinator next trains."
+            )
+        if out.resolve() in (data.resolve(), policy.data.resolve()):
+            raise InputError(f"Writing to {out} would destroy data. Choose another name.")
+        settings = config_file.parse(state.terms() | {"sites": {}, "device": policy.device})
+        if ":" in settings.model.kind and settings.model.kind != policy.model:
+            raise RefusedError(f"This site no longer agrees to run {settings.model.kind}. See --model.")
+        with importing_from(self.folder, settings):
+            frame = predict(settings, model, data, note)
+        write_csv(frame, out)
+        return frame
+
+    def _state(self) -> SiteState:
+        from unfed.federation.local import SiteState
+
+        return SiteState(self.kit.name, self.folder / "state")

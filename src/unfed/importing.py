@@ -1,0 +1,19 @@
+"""Finding a user's own model."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unfed.config import Settings
+
+
+@contextmanager
+def importing_from(folder: Path, settings: Settings) -> Iterator[None]:
+    added = [str(folder.resolve()), str(Path.cwd())] if ":" in settings.model.kind else []
+    sys.path += added
+    try:
+        yield
+    finally:
+        for path in added:
+            sys.path.remove(path)

@@ -1,0 +1,54 @@
+"""Counting what a site holds, and which of the people on a list are among it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from unfed.data.ids import read_ids
+from unfed.errors import InputError
+from unfed.site.holdings import Holdings, Seen
+from unfed.site.state import SiteState
+from unfed.tasks import Census, FindPeople, Matches, Rows
+
+
+def census(seen: Seen, min_group: int) -> Census:
+    roster, records = seen.holdings.state.roster(), seen.holdings.records
+    classes = tuple(dict.fromkeys(name for name in seen.classes if name is not None))
+    counts = seen.sample(Rows(), classes).counts
+    if counts.sum() < min_group:
+        counts = np.zeros_like(counts)
+    by_label = np.bincount(records.labels + 1, minlength=len(seen.classes))[1:]
+    return Census(
+        changed=roster is None or seen.differs_from(roster),
+        training_rows={name: int(count) for name, count in zip(classes, counts, strict=True) if count},
+        validation_rows=len(seen.sample(Rows("validation"), classes)),
+        forgotten_training_rows=len(seen.sample(Rows(side="forgotten"), classes)),
+        rows=int((seen.present & ~seen.forgotten).sum()),
+        forgotten_rows=int((seen.present & seen.forgotten).sum()),
+        left_out={
+            label: int(count)
+            for label, name, count in zip(records.label_names, seen.classes, by_label, strict=False)
+            if name is None and count
+        },
+    )
+
+
+def find_people(
+    task: FindPeople, state: SiteState, id_list: Path | None, holdings: Callable[[], Holdings]
+) -> Matches:
+    if id_list is not None:
+        tags = state.tags(read_ids(id_list, task.view.schema.id))
+    else:  # whoever was entered after the request was planned waits for the next one
+        tags = state.people([task.token]) if task.remember else state.waiting_people()
+    try:
+        in_file = holdings().people
+    except InputError:  # the people are erased whether or not the file is still there
+        in_file = tags[:0]
+    roster = state.roster()
+    known = [in_file] if roster is None else [in_file, roster.people, roster.former_people]
+    state.list_people(task.token, tags, task.remember)
+    erased = np.isin(tags, state.erased_people())
+    listed = np.isin(tags, np.concatenate(known)) & ~erased
+    same = [t for t in task.view.absent_people if np.array_equal(np.sort(state.people([t])), np.sort(tags))]
+    return Matches(listed, int(np.isin(in_file, tags).sum()), erased, tuple(same), id_list is None)
