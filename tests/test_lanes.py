@@ -107,6 +107,12 @@ def test_each_epoch_uses_every_row_once_in_batches_of_nearly_equal_size(rows, ba
     np.testing.assert_allclose(shares.sum(1), 1, atol=1e-5)
 
 
+def test_a_batch_size_beyond_all_rows_is_one_full_batch():
+    jobs = [job(f"site-{rows}", rows, replace(RECIPE, batch_size=10**9)) for rows in (40, 700)]
+    for one, update in zip(jobs, train(jobs), strict=True):
+        np.testing.assert_allclose(update.delta, plain_update(one), atol=2e-6)
+
+
 def test_masked_weights_stay_put_under_momentum_and_decay():
     free = job("a", 100)
     mask = np.arange(free.architecture.layout.trainable) % 2 == 0

@@ -21,7 +21,7 @@ def quick(exact: bool) -> Evidence:
         return Evidence(
             "clear", "The erased data had no part in this model. That is by construction, not by test."
         )
-    return Evidence("inconclusive", "A quick audit does not test for forgetting. `--audit full` does.")
+    return Evidence("inconclusive", "A quick audit does not test for forgetting. A full audit does.")
 
 
 def train_references(consortium: Consortium, plans: Sequence[Plan], policy: AuditSettings) -> list[Model]:

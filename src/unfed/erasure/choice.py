@@ -19,11 +19,11 @@ def named(name: str, case: Case) -> Method:
 
 def choose(name: str, case: Case, training_seconds: float) -> tuple[Method, str]:
     if name != "auto":
-        return named(name, case), "You chose it."
+        return named(name, case), "It was asked for by name."
     if METHODS["standby"].lacks(case) is None:
         return METHODS["standby"], "A model that never saw this data is ready."
     if case.scope.kind == "people":
-        return METHODS["retrain"], "People are always erased exactly, unless you choose another method."
+        return METHODS["retrain"], "People are erased exactly, unless another method is asked for."
     budget = case.settings.erasure.exact_budget
     took = (
         f"Training took {training_seconds:.3g} s"

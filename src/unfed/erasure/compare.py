@@ -16,6 +16,7 @@ from unfed.erasure.choice import named
 from unfed.erasure.methods import METHODS
 from unfed.errors import RefusedError
 from unfed.models.model import Model
+from unfed.notebook import Shown
 from unfed.store.state import Scope
 from unfed.tasks import Rows
 from unfed.training.rounds import Learner, play
@@ -27,7 +28,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Shown):
     scope: str
     rows: list[Row]
     """One for each method, `none` first. Over several seeds a figure is the mean, and `spread` has its deviation."""
@@ -35,7 +36,7 @@ class Comparison:
     """The drift between two retrains with different seeds. The rows' drift is from the retrain with the same seed."""
     seeds: int = 1
     skipped: dict[str, str] = field(default_factory=dict)
-    runs: list[list[Row]] = field(default_factory=list)
+    runs: list[list[Row]] = field(default_factory=list, repr=False)
     """The rows of each seed."""
     models: dict[str, Model] = field(default_factory=dict, repr=False, metadata={"json": False})
     """Each method's model for the first seed, with the erased classes' outputs where it left any."""

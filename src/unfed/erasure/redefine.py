@@ -13,6 +13,7 @@ from unfed.erasure.methods.retrain import retrain
 from unfed.erasure.scope import class_named
 from unfed.erasure.taxonomy import Change, Sources, new_classes
 from unfed.errors import RefusedError
+from unfed.notebook import Shown
 from unfed.store.classes import ClassBook
 from unfed.store.state import Scope
 from unfed.tasks import Census
@@ -21,7 +22,7 @@ from unfed.training.workspace import Accept, Workspace
 
 
 @dataclass(frozen=True)
-class Redefinition:
+class Redefinition(Shown):
     status: Literal["planned", "done"]
     classes: list[str]
     sources: Sources

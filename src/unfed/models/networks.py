@@ -11,9 +11,15 @@ from torch import nn
 
 from unfed.errors import InputError
 
+_MOST_WEIGHTS = 200_000_000
+
 
 def mlp(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...]) -> nn.Module:
     widths = (prod(shape), *hidden)
+    if (size := sum(map(prod, pairwise((*widths, classes))))) > _MOST_WEIGHTS:
+        raise InputError(
+            f"model.hidden = {list(hidden)} makes {size:,} weights. The limit is {_MOST_WEIGHTS:,}."
+        )
     layers: list[nn.Module] = [nn.Flatten()] if len(shape) > 1 else []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.SiLU()]

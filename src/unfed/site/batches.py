@@ -58,7 +58,9 @@ class Chunk:
 def _layout(rows: int, batch_size: int, epochs: int) -> tuple[Array, Array]:
     """Batches of nearly equal size, so that no last batch of one or two rows takes a full step."""
     steps = ceil(rows / batch_size)
-    positions = np.arange(steps * max(batch_size, 2)).reshape(-1, steps).T
+    # Lanes share a stack only at one width, so that is the batch size unless the filler would be most of it.
+    width = max(2, min(batch_size, max(256, 1 << rows.bit_length())))
+    positions = np.arange(steps * width).reshape(-1, steps).T
     real = positions < rows
     return positions % rows, np.tile((real / real.sum(1, keepdims=True)).astype(np.float32), (epochs, 1))
 

@@ -1,7 +1,7 @@
 """Local training of many lanes, from one site or from several."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,9 +49,9 @@ class Job:
 
 def train(jobs: Sequence[Job]) -> list[Update]:
     """Each job's update. It does not depend on which other jobs are there."""
-    stacks = _stacks(jobs)
     # Drawn here: threads that make many small NumPy calls mostly wait for each other.
     schedules = {job: _schedule(job) for job in jobs}
+    stacks = _stacks(schedules)
     results = spread(
         lambda some: _train_stack(some, [schedules[job] for job in some]),
         stacks,
@@ -68,12 +68,12 @@ def train(jobs: Sequence[Job]) -> list[Update]:
     return [updates[job] for job in jobs]
 
 
-def _stacks(jobs: Sequence[Job]) -> list[list[Job]]:
+def _stacks(jobs: Mapping[Job, Schedule]) -> list[list[Job]]:
     """Jobs that can share a stack, longest first. They are dealt out in turn, so stacks end together."""
     alike: dict[tuple[object, ...], list[Job]] = defaultdict(list)
     for job in sorted(jobs, key=lambda job: -len(job.sample)):
-        lane = job.lane
-        alike[job.architecture, lane.recipe, lane.trainable is None, lane.prior is None].append(job)
+        lane, width = job.lane, jobs[job].picks.shape[1]
+        alike[job.architecture, lane.recipe, width, lane.trainable is None, lane.prior is None].append(job)
     stacks = []
     for group in alike.values():
         architecture = group[0].architecture

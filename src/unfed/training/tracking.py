@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unfed.models.model import Model
+from unfed.notebook import Shown
 from unfed.tasks import TEST_SITE, Rows, Track
 from unfed.training import retention
 from unfed.training.consortium import Consortium
@@ -17,7 +18,7 @@ _ROWS_A_SITE = 4096
 
 
 @dataclass(frozen=True)
-class History:
+class History(Shown):
     """Each training round's metrics, and how steadily accuracy rose."""
 
     rounds: list[dict[str, Any]]
