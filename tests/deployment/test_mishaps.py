@@ -1,0 +1,106 @@
+"""Real processes that die, lie or don't belong. The tests share one consortium, and each leaves it whole."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from made_up import entries, tables, write
+
+from deployment.harness import eventually, kill
+from unfed import Project
+
+pytestmark = pytest.mark.deployment
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def three(consortium):
+    for folder in (consortium.project, *(consortium.folder / name for name in "abc")):
+        folder.mkdir()
+        shutil.copy(HERE / "moody.py", folder)
+    consortium.launch(write(consortium.folder / "data", tables()), "--model", "moody:build")
+    settings = ("model.kind=moody:build", "training.batch_size=512", "training.local_epochs=1")
+    changes = [f"--set={one}" for one in (*settings, "training.rounds=1", "deployment.timeout=10")]
+    consortium.unfed("deploy", "agree", consortium.project, "--label=label", "--id=person", *changes)
+    return consortium
+
+
+def begin_training(three, more):
+    """Returns how many rounds there were before."""
+    done = len(entries(Project(three.project), "round"))
+    three.begin("train", "train", three.project, f"--set=training.rounds={done + more}")
+    return done
+
+
+def rounds_since(three, done):
+    return entries(Project(three.project), "round")[done:]
+
+
+def test_a_site_that_sends_nan_is_dropped_from_those_rounds(three):
+    (mood := three.folder / "c" / "nan").touch()
+    done = begin_training(three, 2)
+    trained = three.result("train")
+    mood.unlink()
+    found = [(one["silent"], [*one["lanes"]["model"]["weights"]]) for one in rounds_since(three, done)]
+    assert found == [(["c"], ["a", "b"])] * 2
+    assert np.isfinite(Project(three.project).model().weights).all()
+    assert any("not finite" in note for note in trained["notes"]) and not trained["standbys"]
+
+
+def test_training_goes_on_when_a_site_is_killed_mid_round_and_the_site_rejoins(three):
+    (hang := three.folder / "b" / "hang").touch()
+    (slow := three.folder / "a" / "slow").touch()
+    done = begin_training(three, 40)
+    eventually((reached := three.folder / "b" / "reached").exists, "b to be in its round")
+    kill(three.processes["b"])
+    hang.unlink(), reached.unlink()
+    three.start_site("b")
+    eventually(lambda: reached.exists() or three.processes["train"].poll() is not None, "b to train again")
+    slow.unlink()
+    three.result("train")
+    first, second, *_, last = rounds_since(three, done)
+    assert (first["silent"], first["absent"], second["absent"], last["absent"]) == (["b"], [], ["b"], [])
+    assert [[*one["lanes"]["model"]["weights"]] for one in (first, last)] == [["a", "c"], ["a", "b", "c"]]
+
+
+def test_the_same_command_resumes_after_the_server_is_killed(three):
+    (reached := three.folder / "a" / "reached").unlink(missing_ok=True)
+    (hang := three.folder / "a" / "hang").touch()
+    done = begin_training(three, 3)
+    eventually(reached.exists, "a to be in its round")
+    kill(three.processes["server"])
+    hang.unlink()
+    assert "The server has stopped" in three.result("train", status=1)["error"]
+    three.start_server()
+    three.await_sites("abc")
+    begin_training(three, 3)
+    assert three.result("train")["rounds"] == done + 3
+    assert [[*one["lanes"]["model"]["weights"]] for one in rounds_since(three, done)] == [["a", "b", "c"]] * 3
+    assert Project(three.project).verify().ok and not any((three.project / "deployment" / "spool").iterdir())
+
+
+def test_a_kit_from_another_consortium_is_refused_at_both_ends(three):
+    folder, data = three.folder, three.folder / "data" / "a.csv"
+    foreign = Path(three.unfed("deploy", "init", folder / "other", "--site=d")["kits"]["d"])
+    refusal = three.unfed("deploy", "site", folder / "d", "--kit", foreign, "--data", data, status=1)
+    assert "another consortium's" in refusal["error"]
+
+    ours = three.project / "deployment" / "kits" / "a.kit"
+    three.start("knock", HERE / "visitors.py", "knock", ours, ours, foreign)
+    assert three.result("knock") == [True, False]
+
+
+def test_a_job_that_carries_code_or_names_another_class_never_runs(three):
+    three.start("jobs", HERE / "visitors.py", "submit", three.project, three.folder)
+    outcomes = three.result("jobs")
+    [refusal] = [line for line in outcomes["code"] if line.startswith("a:")]
+    assert "BYOC not permitted" in refusal
+    workspace = three.folder / "a" / "flare"
+
+    def refused():
+        logs = [workspace / "start.log", *(workspace / outcomes["class"]).glob("*.txt")]
+        return any("logging.FileHandler' " in log.read_text() for log in logs)
+
+    eventually(refused, "site a to refuse the class", 60)
+    assert not (three.folder / "ran").exists()
