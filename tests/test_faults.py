@@ -237,4 +237,6 @@ def test_a_list_for_all_sites_must_reach_them_all(tmp_path, weather):
     made.train()
     weather.cut("b")
     with pytest.raises(RefusedError, match="may hold people on the list"):
-        Project(made.folder, engine=weather).forget(ids=id_list(tmp_path, ["a-person-0001"]), accept_missing=True)
+        Project(made.folder, engine=weather).forget(
+            ids=id_list(tmp_path, ["a-person-0001"]), accept_missing=True
+        )

@@ -52,6 +52,10 @@ class Opener:
     engine: Engine | None
     progress: Progress
 
+    @property
+    def deployed(self) -> bool:
+        return self.engine is None and Home(self.folder).exists()
+
     def setup(self, settings: Settings, name: str, id_list: Path | None = None) -> SiteSetup:
         path = settings.test if name == TEST_SITE else settings.sites.get(name)
         source: Source | None = (
@@ -96,7 +100,7 @@ class Opener:
     def _federation(self, settings: Settings, setups: Sequence[SiteSetup], state: State) -> Federation:
         if self.engine is not None:
             return Checked(self.engine(setups))
-        if not Home(self.folder).exists():
+        if not self.deployed:
             return LocalEngine(setups)
         require_nvflare()
         from unfed.deploy.engine import FlareEngine

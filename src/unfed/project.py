@@ -64,7 +64,7 @@ class Project:
     def init(
         cls,
         folder: PathLike,
-        sites: Mapping[str, PathLike | Source],
+        sites: Mapping[str, PathLike | Source | None],
         *,
         label: str | None = None,
         id: str | None = None,
@@ -88,7 +88,7 @@ class Project:
 
         return config_file.load(self.folder)
 
-    def join(self, sites: Mapping[str, PathLike | Source]) -> Understood:
+    def join(self, sites: Mapping[str, PathLike | Source | None]) -> Understood:
         """Add sites. They take part from the next round on."""
         before, self._sources = self._sources, self._sources | _in_memory(sites)
         try:
@@ -113,6 +113,7 @@ class Project:
         sites: Names = (),
         classes: Names = (),
         ids: PathLike | None = None,
+        waiting: bool = False,
         method: str = "auto",
         audit: Literal["quick", "full"] = "quick",
         dry_run: bool = False,
@@ -125,7 +126,10 @@ class Project:
         accept_changed: bool = False,
         accept_missing: bool = False,
     ) -> Erasure:
-        """Erase sites, classes or people. Raises `StoppedError` if the check stops an approximate result."""
+        """Erase sites, classes or people. Raises `StoppedError` if the check stops an approximate result.
+
+        `waiting` takes the people whom a deployment's sites have entered, in place of `ids`.
+        """
         from unfed.erasure.request import Order
         from unfed.erasure.scope import resolve
         from unfed.erasure.transaction import forget
@@ -134,7 +138,7 @@ class Project:
         accept, day = Accept(accept_changed, accept_missing), received.isoformat() if received else None
         order = Order(method, _depth(audit), accept, override, fallback, reference, day, dry_run)
         with self._opener.workspace(settings, _path(ids)) as workspace:
-            scope, people = resolve(workspace, _names(sites), _names(classes), ids is not None)
+            scope, people = resolve(workspace, _names(sites), _names(classes), _people(ids, waiting))
             return forget(workspace, scope, people, order, confirm)
 
     def withdraw(self, request: int) -> str:
@@ -176,6 +180,7 @@ class Project:
         sites: Names = (),
         classes: Names = (),
         ids: PathLike | None = None,
+        waiting: bool = False,
         methods: Names = (),
         audit: Literal["quick", "full"] = "quick",
         seeds: int = 1,
@@ -191,7 +196,7 @@ class Project:
 
         accept = Accept(accept_changed, accept_missing)
         with self._opener.workspace(settings, _path(ids)) as workspace:
-            scope, _ = resolve(workspace, _names(sites), _names(classes), ids is not None)
+            scope, _ = resolve(workspace, _names(sites), _names(classes), _people(ids, waiting))
             images = None if gradcam is None else self._opener.test_images(workspace.settings, Path(gradcam))
             found = compare(workspace, scope, _names(methods), _depth(audit), _seeds(seeds), accept)
             if gradcam is not None and images is not None:
@@ -238,6 +243,8 @@ class Project:
             return Model.from_bytes(self._store.files.checked(state.version.model.file).read_bytes())
         if site not in state.members:
             raise unknown("site", site, state.members)
+        if self._opener.deployed:
+            raise RefusedError(f"A personal model stays at its site. At {site}, run `unfed deploy predict`.")
         if (found := personal_model(self._opener.setup(settings, site), state.version.model.file)) is None:
             with self._opener.workspace() as workspace:
                 personal.on_demand(workspace, site)
@@ -343,6 +350,12 @@ def _names(names: Names) -> list[str]:
 
 def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser().absolute()
+
+
+def _people(ids: PathLike | None, waiting: bool) -> bool:
+    if ids is not None and waiting:
+        raise InputError("Give one of --ids and --waiting.")
+    return ids is not None or waiting
 
 
 def _depth(audit: str) -> Literal["quick", "full"]:

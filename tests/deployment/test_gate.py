@@ -46,7 +46,9 @@ def test_the_sites_own_minimum_group_holds_whatever_the_task_says(made, view, as
 def test_a_model_that_the_site_has_not_named_is_not_imported(view, ask, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(tmp_path)
-    reply = ask(tasks.Measure(replace(view, model=ModelSettings(kind="planted:build"))), own_model="ours:build")
+    reply = ask(
+        tasks.Measure(replace(view, model=ModelSettings(kind="planted:build"))), own_model="ours:build"
+    )
     assert "has not agreed to run planted:build" in str(reply) and not (tmp_path / "ran").exists()
 
 
@@ -73,7 +75,10 @@ def test_a_cell_in_an_error_stays_in_the_sites_log(view, ask, tmp_path):
     replies = [ask(tasks.Survey(view), source).problem, str(ask(tasks.Measure(view), source))]
     assert all("stays at the site" in reply and "Jo-the" not in reply for reply in replies)
     log = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
-    assert [(entry["task"], "Jo-the" in entry["problem"]) for entry in log] == [("Survey", True), ("Measure", True)]
+    assert [(entry["task"], "Jo-the" in entry["problem"]) for entry in log] == [
+        ("Survey", True),
+        ("Measure", True),
+    ]
 
 
 def test_a_crash_crosses_without_its_traceback(made, view, ask):

@@ -38,7 +38,10 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     consortium.launch(data, "--standbys")
     changes = [f"--set={key}={value}" for key, value in SETTINGS.items()]
     consortium.unfed("deploy", "agree", project, "--label=label", "--id=person", *changes)
-    local, apart = Project.init(folder / "local", data, label="label", id="person", settings=SETTINGS), Project(project)
+    local, apart = (
+        Project.init(folder / "local", data, label="label", id="person", settings=SETTINGS),
+        Project(project),
+    )
     assert apart.settings.data == local.settings.data and set(apart.settings.sites.values()) == {""}
 
     assert consortium.unfed("train", project)["standbys"] == local.train().standbys == sorted(frames)

@@ -20,7 +20,9 @@ def knock(ours, *kits):
         with TemporaryDirectory() as folder:
             Path(folder, "pair").write_text(kit.key + kit.certificate)
             context.load_cert_chain(Path(folder, "pair"))
-        connection = http.client.HTTPSConnection("localhost", server.address.port, timeout=60, context=context)
+        connection = http.client.HTTPSConnection(
+            "localhost", server.address.port, timeout=60, context=context
+        )
         try:
             connection.request("GET", "/")
             found.append(bool(connection.getresponse().status))

@@ -2,7 +2,7 @@
 
 import typer
 
-from unfed.cli import demo, erasing, evidence, preparing, publishing, training
+from unfed.cli import demo, deploy, erasing, evidence, preparing, publishing, training
 
 app = typer.Typer(
     help="Federated learning that you can take back.",
@@ -29,6 +29,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(publishing.data, name="data")
+app.add_typer(deploy.app, name="deploy")
 
 
 def main() -> None:

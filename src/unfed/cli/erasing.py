@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Sites = Annotated[list[str] | None, Option("--site", metavar="NAME", help="A site to erase. Repeat it.")]
 Classes = Annotated[list[str] | None, Option("--class", metavar="NAME", help="A class to erase. Repeat it.")]
 Ids = Annotated[Path | None, Option(metavar="FILE", help="People to erase: one id a line.")]
+Waiting = Annotated[
+    bool, Option("--waiting", help="In a deployment: the people whom the sites have entered for erasure.")
+]
 Audit = Annotated[
     str, Option(metavar="quick|full", help="full trains reference retrains and tests for residue.")
 ]
@@ -31,6 +34,7 @@ def forget(
     sites: Sites = None,
     classes: Classes = None,
     ids: Ids = None,
+    waiting: Waiting = False,
     method: Annotated[
         str, Option(metavar="M", help="auto, standby, retrain, or an approximate method.")
     ] = "auto",
@@ -63,7 +67,7 @@ def forget(
 
         try:
             erasure = Project(folder, progress=screen.progress).forget(
-                **_request(sites, classes, ids, audit, changes, accept_changed, accept_missing),
+                **_request(sites, classes, ids, waiting, audit, changes, accept_changed, accept_missing),
                 method=method,
                 dry_run=dry_run,
                 confirm=confirm,
@@ -140,6 +144,7 @@ def compare(
     sites: Sites = None,
     classes: Classes = None,
     ids: Ids = None,
+    waiting: Waiting = False,
     each_class: Annotated[bool, Option("--each-class", help="Rehearse erasing each class in turn.")] = False,
     strategies: Annotated[bool, Option("--strategies", help="Compare training strategies instead.")] = False,
     methods: Annotated[str | None, Option(metavar="M,M", help="Methods or strategies. Default: all.")] = None,
@@ -155,14 +160,14 @@ def compare(
 ) -> None:
     """Rehearse an erasure with several methods, or training with several strategies. Changes nothing."""
     with terminal(as_json) as screen:
-        if sum(map(bool, (sites, classes, ids, each_class, strategies))) != 1:
+        if sum(map(bool, (sites, classes, ids or waiting, each_class, strategies))) != 1:
             raise InputError(
                 "Say what to compare with one of --site, --class, --ids, --each-class and --strategies."
             )
         if gradcam and not classes:
             raise InputError("--gradcam goes with --class.")
         project, names = Project(folder, progress=screen.progress), options.listed(methods)
-        request = _request(sites, classes, ids, audit, changes, accept_changed, accept_missing)
+        request = _request(sites, classes, ids, waiting, audit, changes, accept_changed, accept_missing)
         if strategies:
             found = project.compare_strategies(names, seeds=seeds, settings=request["settings"])
             screen.result(found, results.show_strategies)
@@ -182,11 +187,12 @@ def _request(
     sites: Sites,
     classes: Classes,
     ids: Ids,
+    waiting: bool,
     audit: str,
     changes: Set,
     accept_changed: bool,
     accept_missing: bool,
 ) -> dict[str, Any]:
-    scope = {"sites": sites or (), "classes": classes or (), "ids": ids}
+    scope = {"sites": sites or (), "classes": classes or (), "ids": ids, "waiting": waiting}
     accept = {"accept_changed": accept_changed, "accept_missing": accept_missing}
     return {**scope, "audit": audit, "settings": options.settings(changes), **accept}

@@ -52,8 +52,9 @@ def show_verification(screen: Terminal, found: Verification) -> None:
         screen.say(f"The receipt is as that key signed it. It names the ledger head {found.head}.")
     elif found.ok:
         files, receipts = count(found.files, "tensor file"), count(found.receipts, "receipt")
+        signed = f", {count(found.signatures, 'signed update')}" if found.signatures else ""
         screen.say(
-            f"Intact: {found.entries:,} ledger entries, {files}, {receipts}.\nLedger head: {found.head}"
+            f"Intact: {found.entries:,} ledger entries, {files}, {receipts}{signed}.\nLedger head: {found.head}"
         )
 
 
@@ -123,7 +124,12 @@ def _describe(entry: Entry) -> str:
             kind = "exact" if entry["exact"] else "approximate"
             return f"{request}: {entry['method']}, {kind}; verdict {entry['verdict']}{override}"
         case "purge":
-            return f"{request}: confirmed by {count(len(entry['confirmed']), 'site')}"
+            missed = f"; unconfirmed at {', '.join(entry['unconfirmed'])}" if entry.get("unconfirmed") else ""
+            return f"{request}: confirmed by {count(len(entry['confirmed']), 'site')}{missed}"
+        case "unreached":
+            return f"purge unconfirmed at {', '.join(entry['sites'])}"
+        case "confirmation":
+            return f"purge confirmed by {', '.join(entry['sites'])}"
         case "redefinition":
             return "; ".join(
                 f"{'+'.join(olds) or '(new)'} → {new}"

@@ -13,6 +13,8 @@ from unfed.cli.terminal import Terminal, count, terminal
 from unfed.project import Project
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from unfed.scores import Figures
     from unfed.training.run import Trained
 
@@ -46,8 +48,12 @@ def predict(
     with terminal(as_json) as screen:
         notes: list[str] = []
         frame = Project(folder).predict(file, site=site, out=out, note=notes.append)
-        counts = dict(frame["prediction"].value_counts().sort("prediction").iter_rows())
-        screen.result({"rows": len(frame), "out": out, "predicted": counts, "notes": notes}, show_predicted)
+        screen.result(predicted(frame, out, notes), show_predicted)
+
+
+def predicted(frame: pl.DataFrame, out: Path, notes: list[str]) -> dict[str, Any]:
+    counts = dict(frame["prediction"].value_counts().sort("prediction").iter_rows())
+    return {"rows": len(frame), "out": out, "predicted": counts, "notes": notes}
 
 
 def cells(figures: Figures | None) -> list[object]:

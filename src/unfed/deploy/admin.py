@@ -1,12 +1,13 @@
 """The coordinator's session with its own server."""
 
+import io
 import json
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,7 +32,8 @@ class Admin:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._require_server("is not running")
-        self._session = self._call(new_secure_session, ADMIN, str(home.admin), False, _CALL_SECONDS)
+        with redirect_stdout(io.StringIO()):  # it prints a greeting, and standard output is for results
+            self._session = self._call(new_secure_session, ADMIN, str(home.admin), False, _CALL_SECONDS)
 
     def connected(self) -> dict[str, float]:
         """Each site that the server takes to be there, with the time of its last sign of life."""
