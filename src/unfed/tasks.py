@@ -165,7 +165,7 @@ class Update:
     """Of the training labels, as a share of the most that it could be."""
     training_accuracy: float | None = None
     holdout_accuracy: float | None = None
-    signature: str | None = None
+    signature: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

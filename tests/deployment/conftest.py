@@ -1,5 +1,4 @@
 import pytest
-
 from deployment.harness import Consortium, NoNamespaceError
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from deployment.harness import eventually, kill
 from made_up import entries, tables, write
 
-from deployment.harness import eventually, kill
 from unfed import Project
 
 pytestmark = pytest.mark.deployment

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from deployment.harness import eventually
 from made_up import id_list, tables, write
 
-from deployment.harness import eventually
 from unfed import Project
 
 pytestmark = pytest.mark.deployment

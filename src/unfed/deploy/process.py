@@ -42,7 +42,7 @@ def is_held(lock: Path) -> bool:
 def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterator[psutil.Popen]:
     """The participant that `workspace` is laid out for. It and its jobs are ended with the block."""
     (workspace / "tmp").mkdir(exist_ok=True)
-    paths = [
+    paths: list[Path | str] = [
         Path(__file__).parents[2],
         *imports,
         *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),

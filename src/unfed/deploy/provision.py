@@ -49,7 +49,7 @@ def lay_out_server(home: Home) -> None:
     components["job_manager"]["args"]["uri_root"] = str(home.server / "jobs")
     components["job_scheduler"]["args"] = {"max_jobs": 64, "min_schedule_interval": 1.0}
     _write(home.server / "local" / "resources.json", resources)
-    _allow(home.server, "submit_job", "manage_job", "view", "operate")
+    _allow(home.server, "submit_job", "manage_job", "view", "operate", "app_command")
 
 
 def lay_out_site(workspace: Path, kit: Kit) -> None:

@@ -70,7 +70,7 @@ class Station:
         if "data" not in chosen:
             raise InputError("Say where this site's data is: --data PATH.")
         try:
-            policy = Policy(**chosen | {"data": Path(chosen["data"]).expanduser().absolute()})
+            policy = Policy.model_validate(chosen | {"data": Path(chosen["data"]).expanduser().absolute()})
             ModelSettings(kind=policy.model or "mlp")
         except ValidationError as error:
             fault = error.errors()[0]

@@ -62,7 +62,8 @@ def _fits(task: Any, reply: Any) -> bool:
 def _update_fits(update: Update, lane: tasks.Lane) -> bool:
     shares = (update.label_entropy, update.training_accuracy or 0, update.holdout_accuracy or 0)
     return (
-        (update.delta.shape, update.delta.dtype) == (lane.model.weights.shape, np.float32)
+        update.delta.shape == lane.model.weights.shape
+        and update.delta.dtype == np.float32
         and 0 < update.rows < 2**40
         and all(0 <= share < 1.001 for share in shares)
         and (update.training_accuracy is not None) == lane.recipe.score_training
