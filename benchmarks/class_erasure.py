@@ -142,7 +142,7 @@ def _both_ways(project: Project, **change) -> list:
             shutil.copytree(project.folder, project.folder.with_name(f"{project.folder.name}-{retrain}"))
         )
         done = copy.redefine(**change, retrain=retrain)
-        cells += [done.after.test.accuracy, done.rounds]
+        cells += [done.after.test.accuracy, f"{done.rounds} ({done.seconds:.1f} s)"]
     return cells
 
 

@@ -64,6 +64,14 @@ def test_a_test_that_cannot_see_the_untouched_model_proves_nothing():
     assert weigh([Measurement("", "", None, "gone")], 1, 19, 0.05).verdict == "inconclusive"
 
 
+def test_an_auc_at_the_ceiling_is_told_from_retrains_just_under_it():
+    values = np.array([0.99999, 0.99999, 0.96, 0.97, 0.975, 0.98, 0.986])
+    verdicts = [
+        weigh([Measurement("", "", values, near_one=flag)], 1, 5, 0.01).verdict for flag in (False, True)
+    ]
+    assert verdicts == ["inconclusive", "residue"]
+
+
 def test_a_retrain_is_never_its_own_reference():
     ratios = np.exp(_calibrated(np.log([[0.9], [0.2], [0.4], [0.6]]), references=3))
     np.testing.assert_allclose(ratios[:, 0], [0.9 / 0.4, 0.2 / 0.5, 0.4 / 0.4, 0.6 / 0.3])

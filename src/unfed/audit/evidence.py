@@ -7,6 +7,7 @@ retrains, in standard deviations. The overall statistic is its highest score on 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil
+from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +33,8 @@ class Measurement:
     """The standard error that comes from the rows. Every model shares it, so the retrains' spread misses it."""
     both_ways: bool = False
     extras: dict[str, Array] = field(default_factory=dict)
+    near_one: bool = False
+    """An AUC that crowds against 1. It is scored on the probit scale, where 0.9999 is far from 0.99."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def weigh(measurements: Sequence[Measurement], result: int, references: int, sig
         if (values := found.values) is None:
             tests.append(Test(found.name, found.unit, "inconclusive", found.withheld or ""))
             continue
-        scores = _scores(values, references, found.noise)
+        scores = _scores(_probit(values) if found.near_one else values, references, found.noise)
         all_scores.append(scores := np.abs(scores) if found.both_ways else scores)
         tails += (sides := 1 + found.both_ways)
         extras = {
@@ -89,6 +92,10 @@ def weigh(measurements: Sequence[Measurement], result: int, references: int, sig
         )
     power = _detectable(references, tails, significance)
     return Evidence(*judge(np.max(all_scores, 0), tails), tests, references, power)
+
+
+def _probit(shares: Array) -> Array:
+    return np.array([NormalDist().inv_cdf(share) for share in np.clip(shares, 1e-6, 1 - 1e-6)])
 
 
 def _scores(values: Array, references: int, noise: float) -> Array:

@@ -46,7 +46,7 @@ def probe(consortium: Consortium, models: Sequence[Model]) -> Measurement:
         if rest is None or erased is None:
             return Measurement(_NAME, _UNIT, None, TOO_FEW)
         values.append(auc(rest.scores[1].sum(0), erased.scores[1].sum(0)))
-    return Measurement(_NAME, _UNIT, np.array(values))
+    return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
 
 
 def _with_discriminant(consortium: Consortium, model: Model, means: list[Array], covariance: Array) -> Model:

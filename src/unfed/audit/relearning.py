@@ -40,7 +40,7 @@ def relearning(consortium: Consortium, models: Sequence[Model]) -> Measurement:
         if not (known := [value for value in aucs if value is not None]):
             return Measurement(_NAME, _UNIT, None, TOO_FEW)
         values.append(np.mean(known))
-    return Measurement(_NAME, _UNIT, np.array(values))
+    return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
 
 
 def _with_blank_outputs(consortium: Consortium, model: Model, erased: tuple[str, ...]) -> Model:

@@ -68,6 +68,11 @@ class Case:
         assert self.trace is not None
         return self.trace.footprint(self.scope.sites)[: self.network.layout.trainable]
 
+    @property
+    def a_fifth(self) -> int:
+        """Of the recorded rounds, and at least two."""
+        return max(2, len(self.plans) // 5)
+
     def rounds(self, default: int) -> int:
         given = self.settings.erasure.recovery_rounds
         return default if given == "auto" else given
@@ -84,8 +89,10 @@ class Case:
             Learner(f"candidate {at}", model, trainable=trainable) for at, model in enumerate(models, 1)
         ]
         settings = self.plans[-1].settings.model_copy(update={"sites_per_round": 0, "seed": self.seed})
-        for number in range(1, rounds + 1):
-            self.consortium.progress("recovery", number - 1, rounds)
+        for done in range(rounds):
+            self.consortium.progress("recovery", done, rounds)
+            # Numbered on from those before, so that each round has batches of its own.
+            number = len(self.consortium.journal) + 1
             play_round(
                 self.consortium,
                 learners,
@@ -98,7 +105,7 @@ class Case:
 
     def relearn(self, model: Model) -> Outcome:
         """For a model that has much to make up: a fifth of the rounds, all but the last at the first round's rate."""
-        rounds = self.rounds(max(2, len(self.plans) // 5))
+        rounds = self.rounds(self.a_fifth)
         models = self.recover([model], rounds - 1, self.recipe(lr=self.plans[0].settings.lr))
         return Outcome(self.recover(models, 1, self.recipe())[0], rounds)
 

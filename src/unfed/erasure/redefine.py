@@ -20,6 +20,8 @@ from unfed.tasks import Census
 from unfed.training import personal
 from unfed.training.workspace import Accept, Workspace
 
+_MOMENTUM = 0.7
+
 
 @dataclass(frozen=True)
 class Redefinition(Shown):
@@ -80,7 +82,13 @@ def redefine(
     )
     lagging = _not_updated(workspace.book, change, consortium.census)
     plan = Redefinition(
-        "planned", [*sources], sources, method, method != "adapt", accepted.get("changed", []), lagging
+        "planned",
+        [*sources],
+        sources,
+        method,
+        method == "retrain" or (renames and not old.model.residue and not _was_adapted(workspace)),
+        accepted.get("changed", []),
+        lagging,
     )
     if confirm is None:
         return plan
@@ -106,7 +114,7 @@ def redefine(
             lambda: None,
             None,
         )
-        outcome = retrain(case) if from_scratch else _adapt(case)
+        outcome = retrain(case) if from_scratch else _adapt(case, relabelled)
     seconds = time.perf_counter() - began
     [after] = assess(consortium, [outcome.model])
 
@@ -129,6 +137,10 @@ def redefine(
     return replace(plan, status="done", seconds=seconds, rounds=outcome.rounds, after=after)
 
 
+def _was_adapted(workspace: Workspace) -> bool:
+    return any(body["method"] == "adapt" for body in workspace.state.bodies("redefinition"))
+
+
 def _not_updated(book: ClassBook, change: Change, census: Mapping[str, Census]) -> dict[str, str]:
     splitting = {class_named(name, book.classes) for name in change.split}
     labels = {label_key(label) for label, name in book.classes_of.items() if name in splitting}
@@ -143,11 +155,30 @@ def _not_updated(book: ClassBook, change: Change, census: Mapping[str, Census]) 
     return found
 
 
-def _adapt(case: Case) -> Outcome:
-    outcome = case.relearn(case.start)
+def _adapt(case: Case, new_distinctions: bool) -> Outcome:
+    outcome = _learn_distinctions(case) if new_distinctions else case.relearn(case.start)
     before, after = assess(case.consortium, [case.untouched, outcome.model])
     if broken := over_budget(
         before.pooled, after.pooled, len(case.start.classes), case.settings.audit.utility_budget
     ):
         raise RefusedError(f"Nothing was changed: {broken}. Use --retrain, or raise audit.utility_budget.")
     return replace(outcome, model=case.consortium.with_threshold(outcome.model, case.consortium.sites))
+
+
+def _learn_distinctions(case: Case) -> Outcome:
+    """A split or a new class needs features that the model may never have learned, and in few rounds.
+
+    So sites train twice as long, under logit adjustment since they often differ in the new classes,
+    and each round starts some way further along the last one's step.
+    """
+    last, rounds = case.plans[-1], case.rounds(case.a_fifth)
+    settings = last.settings.model_copy(
+        update={"strategy": "fedkper-prior", "distil": False, "reweight": True}
+    )
+    adjusted = replace(case, plans=[*case.plans[:-1], replace(last, settings=settings)])
+    recipe = adjusted.recipe(lr=case.plans[0].settings.lr, epochs=2 * settings.local_epochs)
+    before = model = case.start
+    for _ in range(rounds - 1):
+        ahead = model.moved(_MOMENTUM * (model.weights - before.weights)[: case.network.layout.trainable])
+        before, [model] = model, adjusted.recover([ahead], 1, recipe)
+    return Outcome(adjusted.recover([model], 1, adjusted.recipe())[0], rounds)

@@ -74,7 +74,7 @@ def _check(workspace: Workspace, out: Path, format: str) -> None:
         )
     if format != "safetensors" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError(
-            "ONNX needs the `onnx` extra: pip install 'unfed[onnx]'. --format safetensors works without it."
+            "ONNX needs unfed's `onnx` extra: pip install '.[onnx]' in a clone. --format safetensors works without it."
         )
 
 

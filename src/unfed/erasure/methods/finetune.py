@@ -4,7 +4,7 @@ from unfed.erasure.case import Case, Method, Outcome
 
 
 def finetune(case: Case) -> Outcome:
-    rounds = case.rounds(1 if case.scope.classes else max(1, len(case.plans) // 5))
+    rounds = case.rounds(1 if case.scope.classes else case.a_fifth)
     [model] = case.recover([case.start], rounds, case.recipe())
     return Outcome(model, rounds)
 
