@@ -18,9 +18,10 @@ from unfed.erasure import purge
 from unfed.errors import InputError, RefusedError
 from unfed.federation import Federation, run_all
 from unfed.federation.checked import Checked
-from unfed.federation.local import LocalEngine, SiteSetup
+from unfed.federation.local import LocalEngine, SiteSetup, share_lists
 from unfed.importing import importing_from
 from unfed.models.architecture import architecture
+from unfed.notebook import Shown
 from unfed.progress import Progress
 from unfed.schema import Schema
 from unfed.store.classes import ClassBook
@@ -28,13 +29,14 @@ from unfed.store.state import State
 from unfed.store.store import Store
 from unfed.tasks import TEST_SITE, Describe, Survey, View
 from unfed.training.membership import check_terms
+from unfed.training.returns import check_newcomers
 from unfed.training.workspace import Workspace
 
 Engine = Callable[[Sequence[SiteSetup]], Federation]
 
 
 @dataclass(frozen=True)
-class Understood:
+class Understood(Shown):
     """What `init` or `join` made of the sites' data."""
 
     schema: Schema
@@ -69,6 +71,8 @@ class Opener:
     def settings(self, changes: Mapping[str, Any] | None = None) -> Iterator[Settings]:
         """The settings, with the project's folder open to imports so that an own model is found there."""
         settings = config_file.load(self.folder)
+        if fixed := [key for key in changes or () if key.startswith(("sites.", "data.", "model."))]:
+            raise InputError(f"{fixed[0]} can't be set for one command. Edit it in unfed.toml.")
         if changes:
             settings = config_file.parse(config_file.overridden(settings.model_dump(), changes))
         with importing_from(self.folder, settings):
@@ -91,6 +95,8 @@ class Opener:
             names = ({*settings.sites, *state.members} - state.erased_sites) | leaving | {TEST_SITE}
             names |= {*state.unconfirmed}
             setups = [self.setup(settings, name, id_list) for name in sorted(names)]
+            if not self.deployed and state.tokens("pending", "committed", "done"):
+                share_lists([setup for setup in setups if setup.name not in {TEST_SITE, *state.erased_sites}])
             with closing(self._federation(settings, setups, state)) as federation:
                 workspace = Workspace(settings, store, state, federation, self.progress)
                 purge.finish(workspace)
@@ -121,6 +127,7 @@ class Opener:
         given = raw.pop("data", {})
         draft = config_file.parse(raw | {"data": {"kind": "images", "classes": ["0", "1"]} | given})
 
+        check_newcomers(draft, State(), draft.sites)
         names = [*draft.sites, *([] if test is None else [TEST_SITE])]
         setups = [self.setup(draft, name) for name in names]
         with closing(self._federation(draft, setups, State())) as federation:
@@ -141,25 +148,22 @@ class Opener:
         listed = config_file.load(self.folder).sites
         with self.workspace(newcomers=paths) as workspace:
             state, schema = workspace.state, workspace.settings.data
-            for name, path in paths.items():
-                for gone in state.erased_sites:
-                    if name.casefold() == gone.casefold() or (path and path == listed.get(gone)):
-                        raise RefusedError(
-                            f"Site {gone} was erased. Neither its name nor its file can join again."
-                        )
+            check_newcomers(workspace.settings, state, paths)
+            for name in paths:
                 if name in listed or name in state.members:
                     raise RefusedError(
                         f"There is already a site named {name}. To move its data, edit unfed.toml."
                     )
             profiles = dict(run_all(workspace.federation, dict.fromkeys(paths, _describe(schema))))
-            notes = [note for site, profile in profiles.items() for note in check_fits(profile, schema, site)]
+            today = schema.model_copy(update={"classes": tuple(workspace.book.classes_of)})
+            notes = [note for site, profile in profiles.items() for note in check_fits(profile, today, site)]
             for site, census in workspace.survey(workspace.view(), paths).items():
                 if census.problem is not None:
                     raise InputError(f"Site {site}: {census.problem}")
-            if state.tokens("committed", "done"):
+            if self.deployed and state.tokens("pending", "committed", "done"):
                 notes.append(
                     "People were erased before this site joined, and only the sites of that time know who. "
-                    "If it may hold any of them, run `unfed forget --ids` with those lists before you train."
+                    "If it may hold any of them, its operator must take their rows out before you train."
                 )
             config_file.add_sites(self.folder, paths)
         return _understood(schema, profiles, Agreement(schema, {}, notes))
@@ -185,9 +189,11 @@ class Opener:
             self.folder / path for path in (*settings.sites.values(), settings.test, config_file.NAME) if path
         ]
         inputs += [other for other in others if isinstance(other, Path)]
-        if out.resolve() in map(Path.resolve, inputs) or out.resolve().is_relative_to(
-            Store(self.folder).folder.resolve()
-        ):
+        store = Store(self.folder)
+        ours = any(
+            out.resolve().is_relative_to(folder.resolve()) for folder in (store.folder, store.receipts)
+        )
+        if ours or out.resolve() in map(Path.resolve, inputs):
             raise InputError(
                 f"Writing to {out} would destroy a file that the project reads. Choose another name."
             )

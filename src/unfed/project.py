@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -76,6 +76,8 @@ class Project:
         """Agree on a schema and write `unfed.toml`. `settings` has dotted keys, such as `training.rounds`."""
         from unfed.tasks import TEST_SITE
 
+        if not isinstance(sites, Mapping):
+            raise InputError('Give each site a name: sites={"north": "north.csv", "south": "south.csv"}.')
         project = cls.__new__(cls)
         project._attach(folder, _in_memory({**sites, TEST_SITE: test}), engine, progress)
         columns = {key: name for key, name in (("data.label", label), ("data.id", id)) if name is not None}
@@ -119,7 +121,7 @@ class Project:
         dry_run: bool = False,
         confirm: Callable[[Erasure], bool] = lambda plan: True,
         reference: str | None = None,
-        received: date | None = None,
+        received: date | str | None = None,
         override: str | None = None,
         fallback: bool = False,
         settings: Overrides = None,
@@ -135,7 +137,7 @@ class Project:
         from unfed.erasure.transaction import forget
         from unfed.training.workspace import Accept
 
-        accept, day = Accept(accept_changed, accept_missing), received.isoformat() if received else None
+        accept, day = Accept(accept_changed, accept_missing), _day(received)
         order = Order(method, _depth(audit), accept, override, fallback, reference, day, dry_run)
         with self._opener.workspace(settings, _path(ids)) as workspace:
             scope, people = resolve(workspace, _names(sites), _names(classes), _people(ids, waiting))
@@ -167,10 +169,13 @@ class Project:
         from unfed.erasure.taxonomy import Change
         from unfed.training.workspace import Accept
 
-        change, accept = (
-            Change(merge or {}, split or {}, rename or {}, _names(add)),
-            Accept(accept_changed, accept_missing),
+        merges, splits = (
+            {str(name): _names(names) for name, names in (one or {}).items()} for one in (merge, split)
         )
+        change = Change(
+            merges, splits, {str(old): str(new) for old, new in (rename or {}).items()}, _names(add)
+        )
+        accept = Accept(accept_changed, accept_missing)
         with self._opener.workspace(settings) as workspace:
             return redefine(workspace, change, retrain, accept, None if dry_run else confirm)
 
@@ -345,10 +350,18 @@ def _in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _names(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+    return (
+        [str(name) for name in names]
+        if isinstance(names, Iterable) and not isinstance(names, str)
+        else [str(names)]
+    )
 
 
 def _path(path: PathLike | None) -> Path | None:
+    if not isinstance(path, str | os.PathLike | None):
+        raise InputError(
+            f"Expected the path of a file, not a {type(path).__name__}. Ids go in a file, one a line."
+        )
     return None if path is None else Path(path).expanduser().absolute()
 
 
@@ -356,6 +369,13 @@ def _people(ids: PathLike | None, waiting: bool) -> bool:
     if ids is not None and waiting:
         raise InputError("Give one of --ids and --waiting.")
     return ids is not None or waiting
+
+
+def _day(day: date | str | None) -> str | None:
+    try:
+        return None if day is None else date.fromisoformat(str(day)[:10]).isoformat()
+    except ValueError:
+        raise InputError(f"{day!r} is not a date like 2027-01-31.") from None
 
 
 def _depth(audit: str) -> Literal["quick", "full"]:

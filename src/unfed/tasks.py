@@ -74,6 +74,8 @@ class Census:
     problem: str | None = None
     """Why the site's data can't be used now, if it can't."""
     changed: bool = False
+    stateless: bool = False
+    """It has neither a roster nor a list of erased people: it is new, or has lost its own state."""
     training_rows: dict[str, int] = field(default_factory=dict)
     """Retained training rows by class."""
     validation_rows: int = 0
@@ -331,12 +333,10 @@ class FindPeople(Task[Matches]):
 
 @dataclass(frozen=True)
 class Purge(Task[Done]):
-    """Drop whatever the site keeps that descends from erased data."""
+    """Drop whatever the site keeps that descends from erased data, and so its personal model."""
 
     erased: bool
     """Whether it is this site that was erased."""
     erased_labels: tuple[str, ...]
     erased_people: tuple[str, ...]
     pending_people: tuple[str, ...]
-    model: str | None
-    """The hash of the current model. A personal model with another parent goes."""

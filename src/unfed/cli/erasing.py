@@ -91,7 +91,12 @@ def withdraw(
     """Withdraw a pending request, so that its data trains again."""
     with terminal(as_json) as screen:
         found = {"request": request, "scope": Project(folder).withdraw(request)}
-        screen.result(found, lambda screen, _: screen.say(f"Withdrew request {request} ({found['scope']})."))
+        screen.result(
+            found,
+            lambda screen, _: screen.say(
+                f"Withdrew request {request}: {found['scope']} trains again from the next round."
+            ),
+        )
 
 
 def redefine(

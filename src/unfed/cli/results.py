@@ -46,6 +46,10 @@ def show_plan(screen: Terminal, plan: Erasure) -> None:
     if (people := plan.people) is not None:
         earlier = f", and {people.already_erased:,} were erased before" if people.already_erased else ""
         screen.say(f"Of {count(people.listed, 'id')} listed, {people.unmatched:,} matched nothing{earlier}.")
+    if plan.missing_sites:
+        screen.say(
+            f"It does without {', '.join(plan.missing_sites)}: a retrained model holds nothing of them."
+        )
     screen.say("This purges:\n" + "\n".join(f"  - {what}" for what in plan.purged))
 
 

@@ -18,6 +18,13 @@ def named(name: str, case: Case) -> Method:
 
 
 def choose(name: str, case: Case, training_seconds: float) -> tuple[Method, str]:
+    gone = {*case.scope.classes} - {*case.untouched.classes}
+    if case.scope.again or gone:
+        if name not in ("auto", "retrain"):
+            raise RefusedError(
+                f"An earlier request has erased {case.scope}. Only --method retrain can add to that."
+            )
+        return METHODS["retrain"], "An earlier request erased this data; a retrain makes that exact."
     if name != "auto":
         return named(name, case), "It was asked for by name."
     if METHODS["standby"].lacks(case) is None:

@@ -45,6 +45,8 @@ class Comparison(Shown):
 def compare(
     workspace: Workspace, scope: Scope, names: Sequence[str], depth: str, seeds: int, accept: Accept
 ) -> Comparison:
+    if scope.again:
+        raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
     first, census = open_case(workspace, scope)
     workspace.require_data(first.consortium.view, census, accept)
     fitting = [method for method in METHODS.values() if scope.kind in method.erases]

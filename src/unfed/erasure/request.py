@@ -1,11 +1,14 @@
 """What a user orders, and what they get back."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Literal
 
 from unfed.audit.evidence import Evidence, Verdict
 from unfed.audit.utility import Utility
 from unfed.erasure.scope import People
+from unfed.errors import InputError
+from unfed.notebook import Shown
 from unfed.training.workspace import Accept
 
 Depth = Literal["quick", "full"]
@@ -26,9 +29,15 @@ class Order:
     received: str | None = None
     dry_run: bool = False
 
+    def __post_init__(self) -> None:
+        if self.override is not None and not self.override.strip():
+            raise InputError("--override needs a reason, which goes on the record.")
+        if self.received is not None and self.received > date.today().isoformat():
+            raise InputError(f"--received {self.received} lies in the future.")
+
 
 @dataclass(frozen=True)
-class Erasure:
+class Erasure(Shown):
     status: Literal["planned", "stopped", "done"]
     scope: str
     method: str
@@ -37,6 +46,8 @@ class Erasure:
     purged: list[str]
     """What goes, or has gone, in words."""
     people: People | None = None
+    missing_sites: list[str] = field(default_factory=list)
+    """Members that the method had to do without. A retrain then holds nothing of them either."""
     request: int | None = None
     seconds: float | None = None
     rounds: int | None = None

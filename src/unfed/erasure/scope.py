@@ -30,6 +30,8 @@ def resolve(
     if sum(map(bool, (sites, classes, ids))) != 1:
         raise InputError("Say what to erase with one of --site, --class and --ids.")
     workspace.version  # noqa: B018  refuses where nothing is trained yet
+    if (known := _unfinished(workspace, sites, classes)) is not None:
+        return known, None
     if sites:
         return _sites(workspace, sites), None
     return (_classes(workspace, classes), None) if classes else _people(workspace)
@@ -63,6 +65,21 @@ def _own_lists(replies: dict[str, Matches]) -> bool:
 
 def _per_person(replies: dict[str, Matches], flags: list[Array]) -> Array:
     return np.concatenate(flags).astype(bool) if _own_lists(replies) else np.asarray(np.any(flags, 0))
+
+
+def _unfinished(workspace: Workspace, sites: Sequence[str], classes: Sequence[str]) -> Scope | None:
+    """The pending request with these names, or one that makes their approximate erasure exact."""
+    asked = {*sites, *(("class", label_key(name)) for name in classes)}
+
+    def names(scope: Scope) -> set[object]:
+        return {*scope.sites, *(("class", label_key(name)) for name in scope.classes)}
+
+    for pending in workspace.state.scopes("pending"):
+        if asked and asked == names(pending):
+            return pending
+    if asked and asked <= {name for scope in workspace.state.residue for name in names(scope)}:
+        return Scope(tuple(sorted({*sites})), tuple(sorted({*classes})), again=True)
+    return None
 
 
 def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
@@ -112,13 +129,21 @@ def _people(workspace: Workspace) -> tuple[Scope, People]:
     earlier = _per_person(replies, [reply.already_erased for reply in replies.values()]) & ~found
     holding = {site: reply.rows_in_file for site, reply in replies.items() if reply.rows_in_file}
     people = People(len(found), int((~found & ~earlier).sum()), int(earlier.sum()), holding)
-    if not found.any():
-        known = f" {people.already_erased} of them are already erased." if people.already_erased else ""
-        raise RefusedError(
-            f"None of the {people.listed} ids matches a person at any site, so nothing was changed.{known}"
-        )
     for pending in workspace.state.scopes("pending"):
         same = [pending.token in reply.same_as for reply in replies.values()]
         if all(same) if _own_lists(replies) else any(same):
             return pending, people
-    return Scope(token=token, people=int(found.sum())), people
+    if found.any():
+        return Scope(token=token, people=int(found.sum())), people
+    if earlier.any() and any(scope.token for scope in workspace.state.residue):
+        return Scope(token=token, people=people.already_erased, again=True), people
+    known = f" {people.already_erased} of them are already erased." if people.already_erased else ""
+    raise RefusedError(
+        f"None of the {people.listed} ids matches a person at any site, so nothing was changed.{known}"
+        + "".join(
+            f" The model still descends from site {site}, which left approximately: if they were there, "
+            f"`unfed forget DIR --site {site}` makes that exact."
+            for scope in workspace.state.residue
+            for site in scope.sites
+        )
+    )

@@ -19,6 +19,7 @@ from unfed.store.ledger import Draft, now
 from unfed.store.state import Scope
 from unfed.tasks import Census
 from unfed.training import personal
+from unfed.training.returns import aliases
 from unfed.training.workspace import Workspace
 
 
@@ -38,6 +39,7 @@ def forget(
     plan = Erasure(
         "planned", str(scope), method.name, method.exact, reason, _doomed(workspace, scope, method), people
     )
+    plan = replace(plan, missing_sites=accepted.get("missing", []) if method.uses_data else [])
     if order.dry_run:
         return plan
     if not confirm(plan):
@@ -61,7 +63,7 @@ def forget(
     _commit(workspace, case, result, erasure, order)
     purge.finish(workspace)
     personal.refresh(workspace)
-    receipt, notes = receipts.path(workspace.store, number), _notes(workspace, scope, people, census)
+    receipt, notes = receipts.path(workspace.store, number), _notes(workspace, scope, erasure, census)
     return replace(erasure, status="done", receipt=str(receipt), notes=notes)
 
 
@@ -72,6 +74,7 @@ def withdraw(workspace: Workspace, number: int) -> Scope:
         raise RefusedError(f"Request {number} is not pending, so it can't be withdrawn. Pending: {waiting}.")
     workspace.commit(("withdrawal", {"request": number}))
     purge.purge_sites(workspace)
+    personal.refresh(workspace)
     return pending[number].scope
 
 
@@ -82,12 +85,11 @@ def _doomed(workspace: Workspace, scope: Scope, method: Method) -> list[str]:
         doomed.append(f"model version {version.number}, with its scaler and threshold")
         if version.trace:
             doomed.append(f"the logged {version.trace['level']} of every site, since their sum is that model")
-        doomed.append("any personal models at the sites")
     if standbys := [
         s for s, stored in version.standbys.items() if descends(stored, scope) and stored != promoted
     ]:
         doomed.append(f"the standbys for {', '.join(standbys)}")
-    return [*doomed, f"what the sites' own state holds on {scope}"]
+    return [*doomed, "the sites' personal models, and their own record of the erased rows"]
 
 
 def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
@@ -96,7 +98,7 @@ def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
     number = pending[0] if pending else len(workspace.state.requests) + 1
     if scope.token:
         found = matched(list_at_sites(workspace, scope.token, remember=True))
-        if not pending and found.sum() < scope.people:
+        if not pending and not scope.again and found.sum() < scope.people:
             raise RefusedError("A site lost its list of people just now. Nothing was erased: run this again.")
     request = {
         "request": number,
@@ -133,6 +135,7 @@ def _commit(workspace: Workspace, case: Case, result: Attempt, erasure: Erasure,
     version = workspace.next_version(f"request {erasure.request}", old.rounds, model, standbys, trace)
     kept = {model.file, *(stored.file for stored in standbys.values()), *(trace["files"] if trace else ())}
     record = _record(erasure) | {
+        **aliases(workspace.settings, workspace.state, case.scope),
         "override": order.override if erasure.objections else None,
         "model_before": old.model.file,
         "model_after": model.file,
@@ -142,9 +145,12 @@ def _commit(workspace: Workspace, case: Case, result: Attempt, erasure: Erasure,
 
 
 def _record(erasure: Erasure) -> dict[str, Any]:
-    return {
+    record = {
         name: value for name, value in asdict(erasure).items() if name not in ("status", "receipt", "notes")
     }
+    if record["people"]:  # beside the operator's reference, this would say where a person was a client
+        del record["people"]["still_in_files"]
+    return record
 
 
 def _way_forward(erasure: Erasure, has_result: bool) -> str:
@@ -156,8 +162,20 @@ def _way_forward(erasure: Erasure, has_result: bool) -> str:
     )
 
 
-def _notes(workspace: Workspace, scope: Scope, people: People | None, census: dict[str, Census]) -> list[str]:
-    notes = []
+def _notes(workspace: Workspace, scope: Scope, erasure: Erasure, census: dict[str, Census]) -> list[str]:
+    notes, people = [], erasure.people
+    if erasure.missing_sites:
+        notes.append(f"{erasure.method} ran without {', '.join(erasure.missing_sites)}, as you accepted.")
+    if not erasure.exact and erasure.after is not None and erasure.after.pooled is None:
+        notes.append("The utility budget could not be checked: no site has audit.min_group holdout rows.")
+    if exports := [
+        body["to"]
+        for body in workspace.state.bodies("export")
+        if body["model"] != workspace.version.model.file
+    ]:
+        notes.append(
+            f"No erasure reaches an earlier export. Recall those that went to: {', '.join(exports)}."
+        )
     if unheard := [site for site, found in census.items() if found.problem and site not in scope.sites]:
         notes.append(f"The figures leave out {', '.join(unheard)}, whose data could not be read.")
     if unconfirmed := sorted(workspace.state.unconfirmed):

@@ -99,7 +99,7 @@ def _file_names(task: Any) -> list[str]:
         case tasks.Personalise():
             names.append(task.parent)
         case tasks.Purge():
-            names += [*task.erased_people, *task.pending_people, *filter(None, [task.model])]
+            names += [*task.erased_people, *task.pending_people]
     return names
 
 

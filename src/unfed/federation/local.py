@@ -28,3 +28,11 @@ class LocalEngine:
 def personal_model(setup: SiteSetup, parent: str) -> Model | None:
     """The personal model of a site on this machine, for its operator. No task can fetch one."""
     return SiteState(setup.name, setup.folder).personal_model(parent)
+
+
+def share_lists(setups: Sequence[SiteSetup]) -> None:
+    """Tell a new site on this machine whom the others have erased, so that it does not bring them back."""
+    states = [SiteState(setup.name, setup.folder) for setup in setups]
+    if (donor := next((state for state in states if state.has_lists()), None)) is not None:
+        for state in states:
+            state.inherit(donor)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unfed.errors import InputError
 from unfed.models.architecture import Architecture
 from unfed.tensors import Array
 
@@ -39,6 +40,14 @@ def stack(architecture: Architecture, weights: Sequence[Array], device: torch.de
     return (LinearStack if architecture.stackable else ModuleStack)(architecture, matrix)
 
 
+def _check_fit(architecture: Architecture, weights: Tensor) -> None:
+    if (stored := weights.shape[1]) != architecture.layout.size:
+        raise InputError(
+            f"{architecture.settings.kind} now builds {architecture.layout.size:,} weights, but was trained with "
+            f"{stored:,}. Put its code back as it was; another network needs a new project."
+        )
+
+
 def widest(architecture: Architecture) -> int:
     """How many lanes to put in one stack: beyond this its weights no longer stay in the cache."""
     return min(64, max(1, 2**18 // architecture.layout.size)) if architecture.stackable else 1
@@ -51,6 +60,7 @@ class LinearStack:
 
     def __init__(self, architecture: Architecture, weights: Tensor) -> None:
         assert isinstance(architecture.template, nn.Sequential)
+        _check_fit(architecture, weights)
         self.weights = weights
         self._slots = architecture.layout.slots
         self._steps = [
@@ -90,6 +100,7 @@ class ModuleStack:
     pads = False
 
     def __init__(self, architecture: Architecture, weights: Tensor) -> None:
+        _check_fit(architecture, weights)
         self.weights = weights
         self.module = copy.deepcopy(architecture.template).to(weights.device).eval()
         self.leaves: list[Tensor] = []

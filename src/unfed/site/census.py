@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from unfed.data.ids import read_ids
+from unfed.data.labels import label_key
 from unfed.errors import InputError
 from unfed.site.holdings import Holdings, Seen
 from unfed.site.state import SiteState
-from unfed.tasks import Census, FindPeople, Matches, Rows
+from unfed.tasks import Census, FindPeople, Matches, Rows, View
 
 
 def census(seen: Seen, min_group: int) -> Census:
@@ -21,6 +22,7 @@ def census(seen: Seen, min_group: int) -> Census:
     by_label = np.bincount(records.labels + 1, minlength=len(seen.classes))[1:]
     return Census(
         changed=roster is None or seen.differs_from(roster),
+        stateless=roster is None and not seen.holdings.state.has_lists(),
         training_rows={name: int(count) for name, count in zip(classes, counts, strict=True) if count},
         validation_rows=len(seen.sample(Rows("validation"), classes)),
         forgotten_training_rows=len(seen.sample(Rows(side="forgotten"), classes)),
@@ -32,6 +34,21 @@ def census(seen: Seen, min_group: int) -> Census:
             if name is None and count
         },
     )
+
+
+def nothing_retained(state: SiteState, view: View) -> bool:
+    """Whether every row that the site trained on is now erased, or about to be."""
+    if (roster := state.roster()) is None:
+        return False
+    retained = {
+        label_key(label)
+        for label, name in view.classes_of.items()
+        if name not in (None, *view.forgotten_classes)
+    }
+    kept = np.array([*(label_key(label) in retained for label in roster.label_names), False])[roster.labels]
+    return not (
+        kept & ~np.isin(roster.people, state.people(view.absent_people + view.forgotten_people))
+    ).any()
 
 
 def find_people(

@@ -93,12 +93,19 @@ class Seen:
             self.forgotten |= np.isin(holdings.people, self._listed)
         self.forgotten |= state.name in view.forgotten_sites
 
-        strangers = [name for name in records.label_names if label_key(name) not in self._by_key]
-        if strangers:
-            raise InputError(
-                f"Its data has the label {strangers[0]!r}, which is not a class. Map it under "
-                "[data.labels] in unfed.toml, or make it a class with `unfed redefine`."
-            )
+        for code, label in enumerate(records.label_names):
+            if label_key(label) not in self._by_key:
+                rows = np.flatnonzero(records.labels == code)
+                # A label that few rows have may be a stray note about a person.
+                what = (
+                    f"the label {label!r}"
+                    if len(rows) >= view.min_group
+                    else f"a label, in data row {rows[0] + 1},"
+                )
+                raise InputError(
+                    f"Its data has {what} that is not a class. Correct it, map it under [data.labels] "
+                    "in unfed.toml, or make it a class with `unfed redefine`."
+                )
 
     def sample(self, rows: Rows, classes: tuple[str, ...]) -> Sample:
         if (whole := self._samples.get((rows.part, rows.side, classes))) is None:

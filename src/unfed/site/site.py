@@ -17,7 +17,7 @@ from unfed.models.inference import choose_device
 from unfed.models.model import Model
 from unfed.schema import Schema
 from unfed.site import activations, attacks, gradients, scoring
-from unfed.site.census import census, find_people
+from unfed.site.census import census, find_people, nothing_retained
 from unfed.site.holdings import Holdings, Sample, Seen
 from unfed.site.state import SiteState
 from unfed.site.trainer import Job, train
@@ -135,8 +135,14 @@ class Site:
         try:
             seen = self.see(view)
         except UnfedError as error:
-            return tasks.Census(problem=str(error))
-        found = replace(census(seen, self.setup.min_group), allows_standbys=self.setup.allows_standbys)
+            # With all its rows erased, a site may have emptied or deleted its file.
+            if not nothing_retained(self.state, view):
+                return tasks.Census(problem=str(error))
+            return self._about_itself(tasks.Census())
+        return self._about_itself(census(seen, self.setup.min_group))
+
+    def _about_itself(self, found: tasks.Census) -> tasks.Census:
+        found = replace(found, allows_standbys=self.setup.allows_standbys)
         if not self.setup.independent:
             return found
         key, waiting = signatures.public_key(self.state.signing_key), len(self.state.waiting_people())
@@ -209,6 +215,8 @@ def _waves(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[Sequence[tupl
             size += sum(lane.model.weights.nbytes for lane in task.lanes)
         elif isinstance(task, tasks.Gradients):
             size += sum(model.weights.nbytes for model in task.models)
+        elif isinstance(task, tasks.Features):  # a square matrix for each model
+            size += _WAVE_BYTES
         if end == len(requests) or (size >= _WAVE_BYTES and end - start >= cores()):
             yield requests[start:end]
             start, size = end, 0

@@ -98,6 +98,21 @@ class SiteState:
         """The people erased for good. They stay out whatever a task says."""
         return self.people([path.stem.removeprefix("erased-") for path in self.folder.glob("erased-*")])
 
+    def has_lists(self) -> bool:
+        return bool(self._lists())
+
+    def inherit(self, donor: "SiteState") -> None:
+        """Start from the lists of a site on the same machine. Its key comes too, or they would match nobody."""
+        if not self.folder.exists():
+            draft = self.folder.with_name(f".{self.name}.draft")
+            draft.mkdir(mode=0o700, exist_ok=True)
+            for path in (donor.folder / "key", *donor._lists()):
+                write_durably(draft / path.name, path.read_bytes())
+            draft.rename(self.folder)
+
+    def _lists(self) -> list[Path]:
+        return [*self.folder.glob("erased-*"), *self.folder.glob("listed-*")]
+
     def personal_model(self, parent: str) -> Model | None:
         path = self._path(f"personal-{parent}")
         return Model.from_bytes(path.read_bytes()) if path.exists() else None
@@ -135,7 +150,7 @@ class SiteState:
             if np.isin(tags, self.erased_people()).all():
                 self._path(name).unlink()
         self._drop("listed-", keep=order.pending_people)
-        self._drop("personal-", keep=[order.model or ""])
+        self._drop("personal-", keep=[])
         self._drop(".", keep=[])  # drafts that a crash left behind
         sync_folder(self.folder)
 

@@ -15,8 +15,8 @@ class ClassBook:
     def of(cls, classes: Sequence[str]) -> "ClassBook":
         return cls(tuple(classes), {name: name for name in classes})
 
-    def without(self, classes: Sequence[str]) -> "ClassBook":
-        labels = [label for label, name in self.classes_of.items() if name in classes]
+    def without(self, classes: Sequence[str], spellings: Sequence[str] = ()) -> "ClassBook":
+        labels = [*(label for label, name in self.classes_of.items() if name in classes), *spellings]
         kept = tuple(name for name in self.classes if name not in classes)
         return ClassBook(kept, self.classes_of | dict.fromkeys(labels), (*self.erased, *labels))
 

@@ -73,6 +73,11 @@ def _canonical(statement: object) -> bytes:
 def _signing_key(store: Store) -> Ed25519PrivateKey:
     secret = store.folder / "signing.key"
     if not secret.exists():
+        if public_key_path(store).exists():
+            raise RefusedError(
+                f"{secret} is gone, so no receipt can be signed. Restore it from a backup, or move "
+                f"{store.receipts} away to have all receipts signed again with a new key."
+            )
         write_durably(secret, Ed25519PrivateKey.generate().private_bytes_raw())
     key = Ed25519PrivateKey.from_private_bytes(secret.read_bytes())
     store.receipts.mkdir(exist_ok=True)
@@ -102,11 +107,14 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
         "scope": {
             "sites": request.scope.sites,
             "classes": request.scope.classes,
-            "people": request.scope.people,
+            "people": people["listed"] - people["unmatched"] if (people := erasure["people"]) else 0,
         },
         "received": request.received,
         "done": purge.time,
-        "method": {name: erasure[name] for name in ("method", "exact", "reason", "rounds", "details")},
+        "method": {
+            name: erasure[name]
+            for name in ("method", "exact", "reason", "rounds", "details", "missing_sites")
+        },
         "model": {
             "before": erasure["model_before"],
             "after": erasure["model_after"],

@@ -16,6 +16,8 @@ class Scope:
     token: str | None = None
     """The random name under which the sites keep the request's list of people."""
     people: int = 0
+    again: bool = False
+    """The data is already erased, but only approximately. This request is to make that exact."""
 
     @property
     def kind(self) -> str:
@@ -29,7 +31,7 @@ class Scope:
 
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "Scope":
-        return cls(tuple(body["sites"]), tuple(body["classes"]), body["token"], body["people"])
+        return cls(tuple(body["sites"]), tuple(body["classes"]), body["token"], body["people"], body["again"])
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class State:
                     self.requests[body["request"]], status="committed"
                 )
                 self.members = tuple(site for site in self.members if site not in request.scope.sites)
-                self.book = self.book.without(request.scope.classes)
+                self.book = self.book.without(request.scope.classes, body["spellings"])
             case "purge":
                 self.requests[body["request"]] = replace(self.requests[body["request"]], status="done")
                 for site in body.get("unconfirmed", ()):
@@ -165,6 +167,13 @@ class State:
 
     def tokens(self, *statuses: str) -> tuple[str, ...]:
         return tuple(scope.token for scope in self.scopes(*statuses) if scope.token)
+
+    @property
+    def residue(self) -> list[Scope]:
+        """The erased data that the model still descends from."""
+        return [
+            self.requests[number].scope for number in (self.version.model.residue if self.version else ())
+        ]
 
     @property
     def erased_sites(self) -> set[str]:

@@ -23,6 +23,11 @@ class Store:
         self.receipts = project / "receipts"
 
     def create(self) -> None:
+        if not self.ledger.path.exists() and any(self.receipts.glob("request-*")):
+            raise RefusedError(
+                f"{self.receipts} records erasures, but the ledger that upholds them is gone. "
+                f"Restore {self.folder} from a backup."
+            )
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.ledger.path.exists():
             draft = Ledger(self.folder / ".ledger.draft")

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from unfed.config import Settings
-from unfed.errors import InputError, RefusedError
+from unfed.errors import InputError
 from unfed.federation import run_all
 from unfed.store.ledger import Draft
 from unfed.store.state import State
 from unfed.tasks import TEST_SITE, Survey
 from unfed.training.consortium import Consortium
+from unfed.training.returns import check_labels, check_newcomers
 from unfed.training.workspace import Accept, Workspace
 
 
@@ -22,6 +23,7 @@ def terms(settings: Settings) -> dict[str, Any]:
 def check_terms(settings: Settings, state: State) -> None:
     if state.terms is None:
         return
+    check_labels(settings, state)
     for section, values in terms(settings).items():
         for name, value in values.items():
             then = state.terms[section].get(name, value)
@@ -37,9 +39,7 @@ def convene(workspace: Workspace, accept: Accept) -> tuple[Consortium, list[Draf
     """The members, and the sites in `unfed.toml` that are to become members with the entries that say so."""
     state, view = workspace.state, workspace.view()
     newcomers = sorted({*workspace.settings.sites} - {*state.members} - state.erased_sites)
-    gone = {site.casefold() for site in state.erased_sites}
-    if returning := [site for site in newcomers if site.casefold() in gone]:
-        raise RefusedError(f"Site {returning[0]} was erased, and an erased site can't join again.")
+    check_newcomers(workspace.settings, state, newcomers)
     census = workspace.survey(view, [*state.members, *newcomers])
     for site in newcomers:
         if census[site].problem is not None:

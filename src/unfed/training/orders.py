@@ -11,9 +11,8 @@ from unfed.tasks import Purge
 
 def order_purge(federation: Federation, state: State, sites: Iterable[str]) -> list[str]:
     """Bring those sites' own state into line with the ledger. Returns the ones that confirmed it."""
-    model = state.version.model.file if state.version else None
     people, erased = (state.tokens("committed", "done"), state.tokens("pending")), state.erased_sites
-    orders = {site: Purge(site in erased, state.book.erased, *people, model) for site in sites}
+    orders = {site: Purge(site in erased, state.book.erased, *people) for site in sites}
     return [site for site, _ in federation.run(orders)]
 
 

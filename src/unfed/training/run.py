@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unfed.errors import RefusedError
+from unfed.notebook import Shown
 from unfed.scores import Figures
 from unfed.store.ledger import Draft
 from unfed.tasks import TEST_SITE, Rows
@@ -26,7 +27,7 @@ _CHECKPOINT_SECONDS, _CHECKPOINT_BYTES = 5.0, 2**26
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(Shown):
     rounds: int
     """How many the model has had in all."""
     new_rounds: int

@@ -28,10 +28,11 @@ def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]
 def learners(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> dict[str, Learner]:
     """Each wanted standby as it was stored, or without a model where it has to start from round zero."""
     version, found = workspace.state.version, {}
+    incomplete = {*members} - {*consortium.census} or workspace.state.with_status("pending")
     for site in _wanted(workspace, consortium, members):
         found[site] = learner = Learner(f"without {site}", without=frozenset([site]))
         if version is not None and (stored := version.standbys.get(site)) is not None:
             learner.model, learner.sites = workspace.load(stored), set(stored.sites)
-        elif consortium.offline:  # its replay would miss them, so it waits for a later run
+        elif version is not None and incomplete:  # its replay would lack data, so it waits for a later run
             del found[site]
     return found

@@ -102,7 +102,11 @@ class Workspace:
         asked = [site for site in sites if site not in waiting]
         found = dict(self.federation.run(dict.fromkeys(self.purged(asked), Survey(view))))
         for site, census in found.items():
-            if (
+            if census.stateless and site in self.state.members and view.absent_people:
+                found[site] = Census(
+                    "It has lost its own state, and so whom it erased. Restore that from a backup."
+                )
+            elif (
                 site in self.state.members
                 and not census.problem
                 and census.public_key != self.state.keys.get(site)
@@ -147,6 +151,11 @@ class Workspace:
             raise RefusedError(
                 f"The data of {', '.join(changed)} is no longer what was trained on.\n"
                 "Restore it, or pass --accept-changed to use it as it now is. That is recorded."
+                + (
+                    " Erased people stay out only if their ids are spelled as before."
+                    if view.absent_people
+                    else ""
+                )
             )
         return {"missing": missing, "changed": changed}
 
