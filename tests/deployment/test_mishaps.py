@@ -49,10 +49,11 @@ def test_a_site_that_sends_nan_is_dropped_from_those_rounds(three):
 
 
 def test_training_goes_on_when_a_site_is_killed_mid_round_and_the_site_rejoins(three):
+    (reached := three.folder / "b" / "reached").unlink(missing_ok=True)
     (hang := three.folder / "b" / "hang").touch()
     (slow := three.folder / "a" / "slow").touch()
     done = begin_training(three, 40)
-    eventually((reached := three.folder / "b" / "reached").exists, "b to be in its round")
+    eventually(reached.exists, "b to be in its round")
     kill(three.processes["b"])
     hang.unlink(), reached.unlink()
     three.start_site("b")
@@ -73,7 +74,6 @@ def test_the_same_command_resumes_after_the_server_is_killed(three):
     hang.unlink()
     assert "The server has stopped" in three.result("train", status=1)["error"]
     three.start_server()
-    three.await_sites("abc")
     begin_training(three, 3)
     assert three.result("train")["rounds"] == done + 3
     assert [[*one["lanes"]["model"]["weights"]] for one in rounds_since(three, done)] == [["a", "b", "c"]] * 3

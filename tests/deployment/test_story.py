@@ -10,6 +10,7 @@ from deployment.harness import eventually
 from made_up import id_list, tables, write
 
 from unfed import Project
+from unfed.site import hashing
 
 pytestmark = pytest.mark.deployment
 SETTINGS = {"training.rounds": 6, "training.sites_per_round": 3}
@@ -55,7 +56,8 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     assert consortium.status()[leaver] == {"connected": False, "role": "erased", "purge_unconfirmed": False}
     assert "taken" in consortium.unfed("deploy", "add", project, "--site", leaver, status=1)["error"]
 
-    person = frames[home]["person"][0]
+    people = frames[home]["person"]
+    person = people.filter(hashing.parts(hashing.hash_ids(people)) == hashing.PARTS.index("train"))[0]
     ids = id_list(folder, [person])
     assert consortium.unfed("deploy", "erase", folder / home, "--ids", ids) == {"known": 1, "waiting": 1}
     erasure = consortium.unfed("forget", project, "--waiting", "--yes")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import secrets
 import threading
 import time
@@ -16,12 +17,16 @@ from nvflare.fuel.flare_api.flare_api import new_secure_session
 
 from unfed.deploy.home import Home
 from unfed.deploy.process import is_held
-from unfed.deploy.provision import ADMIN, CONTROLLER, EXECUTOR
+from unfed.deploy.provision import ADMIN, CONTROLLER, EXECUTOR, SILENCE_SECONDS
 from unfed.errors import RefusedError
 
 _CALL_SECONDS = 60.0
 # Sites never poll for tasks here, which are pushed to them. They poll only to learn that the job is over.
 _IDLE_SECONDS = 1.0
+
+
+# Its warnings about the connection would reach the terminal beside our own message.
+logging.getLogger("nvflare").addHandler(logging.NullHandler())
 
 
 class CallError(RefusedError):
@@ -39,6 +44,12 @@ class Admin:
         """Each site that the server takes to be there, with the time of its last sign of life."""
         clients = self._call(self._session.get_system_info).client_info
         return {client.name: client.last_connect_time or 0.0 for client in clients}
+
+    def await_sites(self, sites: Iterable[str]) -> None:
+        """After a restart, give the sites the time that they take to find the server again."""
+        wanted, deadline = set(sites), (self._home.server / "startup").stat().st_mtime + SILENCE_SECONDS
+        while time.time() < deadline and not wanted <= self.connected().keys():
+            time.sleep(0.5)
 
     def submit(self, spool: Path, sites: Iterable[str]) -> str:
         """A job of JSON alone, which names one installed class for the server and one for the sites."""
@@ -65,20 +76,17 @@ class Admin:
     def is_over(self, job: str) -> bool:
         return str(self._call(self._session.get_job_meta, job)["status"]).startswith("FINISHED")
 
-    def clear_jobs(self, seconds: float = 0.0) -> None:
-        """Delete the jobs that are over and abort the rest, for up to `seconds` until none is left."""
-        deadline, aborted = time.monotonic() + seconds, set()
-        while jobs := self._call(self._session.list_jobs):
-            for job in jobs:
-                with suppress(CallError):  # it may be between two states, and is then seen to next time
-                    if job["status"].startswith("FINISHED"):
-                        self._call(self._session.delete_job, job["job_id"])
-                    elif job["job_id"] not in aborted:
-                        self._call(self._session.abort_job, job["job_id"])
-                        aborted.add(job["job_id"])
-            if time.monotonic() > deadline:
-                return
-            time.sleep(0.2)
+    def jobs(self) -> dict[str, bool]:
+        """Each job that the server keeps, and whether it is over."""
+        listed = self._call(self._session.list_jobs)
+        return {job["job_id"]: job["status"].startswith("FINISHED") for job in listed}
+
+    def abort(self, job: str) -> None:
+        with suppress(CallError):  # it is ending already
+            self._call(self._session.abort_job, job)
+
+    def delete(self, job: str) -> None:
+        self._call(self._session.delete_job, job)
 
     def lock_out(self, site: str) -> None:
         self._call(self._session.disable_client, site)
@@ -86,6 +94,7 @@ class Admin:
     def close(self) -> None:
         with suppress(RefusedError):
             self._call(self._session.close)
+        self._session.api.close()  # without a server to log out from, its threads would keep the process alive
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """In a thread, since a call that is in flight when the server dies never returns."""

@@ -16,7 +16,7 @@ from unfed.deploy.station import ENDED, Station, job_folders
 from unfed.errors import RefusedError
 
 _RETRY_SECONDS = 2.0
-# After it has confirmed its erasure, a site lets its job end by itself for this long.
+# How long a job has to start or end by itself, before its folder is deleted or its erased site stops.
 _FAREWELL_SECONDS = 60.0
 
 
@@ -48,10 +48,10 @@ def serve(station: Station, say: Callable[[str], None]) -> None:
 def _watch(station: Station, client: psutil.Popen, erased_before: float) -> bool:
     """Delete the folders of jobs that are over, until the client ends. Returns early if the site is erased."""
     while client.poll() is None:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
             idle = all(job.status() == psutil.STATUS_ZOMBIE for job in client.children())
             for folder in job_folders(station.workspace) if idle else ():
-                if (folder / ENDED).exists():
+                if (folder / ENDED).exists() or time.time() - folder.stat().st_mtime > _FAREWELL_SECONDS:
                     shutil.rmtree(folder, ignore_errors=True)
             erased = station.erased.stat().st_mtime if station.erased.exists() else 0.0
             if erased > erased_before and (idle or time.time() - erased > _FAREWELL_SECONDS):

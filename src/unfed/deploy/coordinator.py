@@ -3,21 +3,18 @@
 import re
 import secrets
 import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import psutil
-
 from unfed import config_file
-from unfed.deploy import kit, provision
+from unfed.deploy import kit, provision, server
 from unfed.deploy.admin import Admin
 from unfed.deploy.home import Home, Roll
 from unfed.deploy.lockout import lock_out
-from unfed.deploy.process import holding, is_held, running
+from unfed.deploy.process import holding, is_held
 from unfed.errors import InputError, RefusedError, unknown
 from unfed.store.state import State
 from unfed.store.store import Store
@@ -79,20 +76,7 @@ class Deployment:
 
     def serve(self, ready: Callable[[], None] = lambda: None) -> None:
         """Run the server until this process is interrupted."""
-        home, port = self.home, self.home.roll().address.port
-        with holding(home.lock, "The server") as lock:
-            shutil.rmtree(home.spool, ignore_errors=True)
-            provision.lay_out_server(home)
-            with running(home.server, lock) as server:
-                while server.poll() is None and not _listens(server, port):
-                    time.sleep(0.1)
-                if server.poll() is None:
-                    if removed := home.roll().removed:
-                        with closing(Admin(home)) as admin:
-                            lock_out(home, removed, admin)
-                    ready()
-                server.wait()
-        raise RefusedError(f"The server has stopped. Is port {port} taken? See {home.server / 'log.txt'}.")
+        server.serve(self.home, ready)
 
     def status(self) -> Status:
         roll, state = self.home.roll(), self._state()
@@ -132,10 +116,3 @@ class Deployment:
                 yield admin
         else:
             yield None
-
-
-def _listens(server: psutil.Process, port: int) -> bool:
-    try:
-        return any(one.status == "LISTEN" and one.laddr.port == port for one in server.net_connections())
-    except psutil.Error:
-        return False

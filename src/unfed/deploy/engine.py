@@ -19,10 +19,9 @@ from unfed.federation import wire
 from unfed.federation.local import LocalEngine, SiteSetup
 from unfed.federation.replies import size_limit
 from unfed.store.state import State
-from unfed.tasks import TEST_SITE, Purge, R, Task
+from unfed.tasks import TEST_SITE, R, Task
 
 _LONGEST_ERROR = 500
-_CLEARING_SECONDS = 30.0
 
 
 class FlareEngine:
@@ -46,12 +45,10 @@ class FlareEngine:
         self._spool = home.spool / secrets.token_hex(8)
         self._exits = ExitStack()
         self._link: tuple[Admin, Presence] | None = None
-        self._purged = False
         self.faults: dict[str, str] = {}
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         remote = {site: task for site, task in tasks.items() if site != TEST_SITE}
-        self._purged |= any(isinstance(task, Purge) for task in remote.values())
         replies = self._exchange(remote) if remote else {}
         for site in sorted(tasks):
             if site == TEST_SITE:
@@ -65,11 +62,9 @@ class FlareEngine:
             return
         admin, _ = self._link
         shutil.rmtree(self._spool, ignore_errors=True)
-        with suppress(RefusedError):  # a server that has stopped starts afresh, with no job and no spool
+        with suppress(RefusedError):  # a server that has stopped learns of it when it starts
             if gone := (self._state.erased_sites - {*self._state.unconfirmed}) & {*self._home.roll().sites}:
                 lock_out(self._home, gone, admin)
-            if self._purged:
-                admin.clear_jobs(_CLEARING_SECONDS)
         admin.close()
 
     def _connect(self) -> tuple[Admin, Presence]:
@@ -79,7 +74,6 @@ class FlareEngine:
             shutil.rmtree(self._home.spool, ignore_errors=True)  # what a killed command left
             self._spool.mkdir(mode=0o700, parents=True)
             self._exits.enter_context(holding(self._spool / LEASE, "This command"))
-            admin.clear_jobs()
         return self._link
 
     def _exchange(self, tasks: Mapping[str, Task[Any]]) -> dict[str, Path]:

@@ -32,6 +32,10 @@ class Home:
         return self.folder / "server"
 
     @property
+    def jobs(self) -> Path:
+        return self.server / "jobs"
+
+    @property
     def admin(self) -> Path:
         return self.folder / "admin"
 

@@ -37,6 +37,7 @@ class Presence:
         """The job of each site that can take a task now. Only the first call waits for any."""
         sites = list(sites)
         if self._checked is None:
+            self._admin.await_sites(self._sites)
             self._invite(self._sites)
             while starting := [site for site, seat in self._seats.items() if seat.starting]:
                 self._ping(starting)

@@ -46,7 +46,7 @@ def lay_out_server(home: Home) -> None:
     resources["servers"][0] |= {"heart_beat_timeout": SILENCE_SECONDS, "max_num_clients": 10_000}
     resources["snapshot_persistor"]["args"]["storage"]["args"]["root_dir"] = str(home.server / "snapshots")
     components = {component["id"]: component for component in resources["components"]}
-    components["job_manager"]["args"]["uri_root"] = str(home.server / "jobs")
+    components["job_manager"]["args"]["uri_root"] = str(home.jobs)
     components["job_scheduler"]["args"] = {"max_jobs": 64, "min_schedule_interval": 1.0}
     _write(home.server / "local" / "resources.json", resources)
     _allow(home.server, "submit_job", "manage_job", "view", "operate", "app_command")

@@ -1,0 +1,61 @@
+"""Running the server, and clearing up after each command."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import psutil
+
+from unfed.deploy.admin import Admin
+from unfed.deploy.home import Home
+from unfed.deploy.lockout import lock_out
+from unfed.deploy.process import holding, is_held, running
+from unfed.deploy.protocol import LEASE
+from unfed.deploy.provision import lay_out_server
+from unfed.deploy.station import job_folders
+from unfed.errors import RefusedError
+
+
+def serve(home: Home, ready: Callable[[], None]) -> None:
+    """Until this process is interrupted."""
+    port = home.roll().address.port
+    with holding(home.lock, "The server") as lock:
+        shutil.rmtree(home.spool, ignore_errors=True)
+        lay_out_server(home)
+        with running(home.server, lock) as server:
+            while server.poll() is None and not _listens(server, port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                if removed := home.roll().removed:
+                    with closing(Admin(home)) as admin:
+                        lock_out(home, removed, admin)
+                ready()
+            while server.poll() is None:
+                with suppress(RefusedError):  # it is tried again in a second
+                    _clear_jobs(home)
+                time.sleep(1)
+    raise RefusedError(f"The server has stopped. Is port {port} taken? See {home.server / 'log.txt'}.")
+
+
+def _clear_jobs(home: Home) -> None:
+    """NVFlare keeps a finished job, and waits a quarter of an hour for a dead site to report on one."""
+
+    def in_use() -> bool:
+        return any(map(is_held, home.spool.glob(f"*/{LEASE}")))
+
+    if in_use() or not job_folders(home.jobs):
+        return
+    with closing(Admin(home)) as admin:
+        # A command takes its lease before it submits, so a job that is listed while none is held is no command's.
+        while (jobs := admin.jobs()) and not in_use():
+            for job, over in jobs.items():
+                (admin.delete if over else admin.abort)(job)
+            time.sleep(1)
+
+
+def _listens(server: psutil.Process, port: int) -> bool:
+    try:
+        return any(one.status == "LISTEN" and one.laddr.port == port for one in server.net_connections())
+    except psutil.Error:
+        return False
