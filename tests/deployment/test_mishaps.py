@@ -9,6 +9,7 @@ from deployment.harness import eventually, kill
 from made_up import entries, tables, write
 
 from unfed import Project
+from unfed.deploy.kit import Kit
 
 pytestmark = pytest.mark.deployment
 HERE = Path(__file__).parent
@@ -52,7 +53,7 @@ def test_training_goes_on_when_a_site_is_killed_mid_round_and_the_site_rejoins(t
     (reached := three.folder / "b" / "reached").unlink(missing_ok=True)
     (hang := three.folder / "b" / "hang").touch()
     (slow := three.folder / "a" / "slow").touch()
-    done = begin_training(three, 40)
+    done = begin_training(three, 30)
     eventually(reached.exists, "b to be in its round")
     kill(three.processes["b"])
     hang.unlink(), reached.unlink()
@@ -96,11 +97,15 @@ def test_a_job_that_carries_code_or_names_another_class_never_runs(three):
     outcomes = three.result("jobs")
     [refusal] = [line for line in outcomes["code"] if line.startswith("a:")]
     assert "BYOC not permitted" in refusal
-    workspace = three.folder / "a" / "flare"
-
-    def refused():
-        logs = [workspace / "start.log", *(workspace / outcomes["class"]).glob("*.txt")]
-        return any("logging.FileHandler' " in log.read_text() for log in logs)
-
-    eventually(refused, "site a to refuse the class", 60)
+    assert any("allow" in line for line in outcomes["class"]), outcomes["class"]
     assert not (three.folder / "ran").exists()
+
+
+def test_renewing_replaces_every_kit_but_a_removed_sites(three):
+    other = three.folder / "renewed"
+    kits = three.unfed("deploy", "init", other, "--site=d", "--site=e")["kits"]
+    before = Kit.load(Path(kits["d"]))
+    three.unfed("deploy", "remove", other, "--site=e", "--yes")
+    assert three.unfed("deploy", "renew", other)["kits"] == {"d": kits["d"]} and not Path(kits["e"]).exists()
+    after = Kit.load(Path(kits["d"]))
+    assert after.address == before.address and after.authority != before.authority and after.key != before.key

@@ -4,11 +4,14 @@ import http.client
 import json
 import ssl
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import eventually
+
 from unfed.deploy.kit import Kit
+from unfed.deploy.process import holding
+from unfed.deploy.protocol import LEASE
 
 
 def knock(ours, *kits):
@@ -38,7 +41,7 @@ def submit(project, folder):
     from unfed.deploy.provision import ADMIN, CONTROLLER, EXECUTOR
 
     session, found = new_secure_session(ADMIN, f"{project}/deployment/admin", timeout=60), {}
-    relay = {"id": "relay", "path": CONTROLLER, "args": {"spool": "none", "tickets": {"a": "x"}}}
+    relay = {"id": "relay", "path": CONTROLLER, "args": {"spool": "visit", "tickets": {"a": "x"}}}
     for name in ("code", "class"):
         job, planted = Path(folder, f"job-{name}"), {"path": "planted.Thing"}
         executors = [{"tasks": ["x"], "executor": planted if name == "code" else {"path": EXECUTOR}}]
@@ -58,14 +61,25 @@ def submit(project, folder):
             (job / path).parent.mkdir(parents=True, exist_ok=True)
             (job / path).write_text(text)
         found[name] = session.submit_job(str(job))
-    deadline = time.monotonic() + 300
-    while not (meta := session.get_job_meta(found["code"]))["status"].startswith("FINISHED"):
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
+
+    def refusals():
+        logs = [Path(folder, "a", "flare", "start.log"), *Path(folder, "a", "flare").glob("*/*.txt")]
+        return [line for log in logs for line in log.read_text().splitlines() if "FileHandler" in line]
+
+    eventually(lambda: session.get_job_meta(found["code"])["status"].startswith("FINISHED"), "the first job")
+    outcomes = {"code": session.get_job_meta(found["code"])["job_deploy_detail"]}
+    outcomes["class"] = eventually(refusals, "the second job")
     session.close()
-    return {"code": meta["job_deploy_detail"], "class": found["class"]}
+    return outcomes
+
+
+def submit_under_lease(project, folder):
+    """The server deletes jobs while no command holds a lease."""
+    (spool := Path(project, "deployment", "spool", "visit")).mkdir(parents=True)
+    with holding(spool / LEASE, "A visit"):
+        return submit(project, folder)
 
 
 if __name__ == "__main__":
     stdout, sys.stdout = sys.stdout, sys.stderr
-    print(json.dumps({"knock": knock, "submit": submit}[sys.argv[1]](*sys.argv[2:])), file=stdout)
+    print(json.dumps({"knock": knock, "submit": submit_under_lease}[sys.argv[1]](*sys.argv[2:])), file=stdout)

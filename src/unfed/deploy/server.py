@@ -17,6 +17,10 @@ from unfed.deploy.station import job_folders
 from unfed.errors import RefusedError
 
 
+# How long a job has to end by itself.
+_ENDING_SECONDS = 15.0
+
+
 def serve(home: Home, ready: Callable[[], None]) -> None:
     """Until this process is interrupted."""
     port = home.roll().address.port
@@ -48,9 +52,13 @@ def _clear_jobs(home: Home) -> None:
         return
     with closing(Admin(home)) as admin:
         # A command takes its lease before it submits, so a job that is listed while none is held is no command's.
+        patience = time.monotonic() + _ENDING_SECONDS
         while (jobs := admin.jobs()) and not in_use():
             for job, over in jobs.items():
-                (admin.delete if over else admin.abort)(job)
+                if over:
+                    admin.delete(job)
+                elif time.monotonic() > patience:
+                    admin.abort(job)
             time.sleep(1)
 
 
