@@ -25,9 +25,7 @@ def shapley(case: Case) -> Outcome:
     scores, policy = _relative_scores(case), case.settings.erasure
     pruned = [case.start.zeroed(top(scores, share)) for share in _SHARES]
     forget, retain = forget_and_retain(case, [case.start, *pruned])
-    # Prune enough to silence the class, and further for as long as that costs next to nothing.
-    free = np.flatnonzero(retain >= retain[0] - policy.search_budget)[-1] - 1
-    first = max(int(free), gentlest(case, forget, retain, _RECOVERABLE))
+    first = gentlest(case, forget, retain, _RECOVERABLE)
 
     rounds, tried = case.rounds(1), list[Model]()
     forget, retain = forget[:1], retain[:1]
