@@ -103,6 +103,12 @@ class Case:
         self.consortium.progress("recovery", rounds, rounds)
         return [learner.trained() for learner in learners]
 
+    def adjusted(self) -> "Case":
+        """The same case, recovering under logit adjustment: a round then does not carry the sites' label skew."""
+        changes = {"strategy": "fedkper-prior", "distil": False, "reweight": True}
+        last = replace(self.plans[-1], settings=self.plans[-1].settings.model_copy(update=changes))
+        return replace(self, plans=[*self.plans[:-1], last])
+
     def relearn(self, model: Model) -> Outcome:
         """For a model that has much to make up: a fifth of the rounds, all but the last at the first round's rate."""
         rounds = self.rounds(self.a_fifth)

@@ -171,12 +171,8 @@ def _learn_distinctions(case: Case) -> Outcome:
     So sites train twice as long, under logit adjustment since they often differ in the new classes,
     and each round starts some way further along the last one's step.
     """
-    last, rounds = case.plans[-1], case.rounds(case.a_fifth)
-    settings = last.settings.model_copy(
-        update={"strategy": "fedkper-prior", "distil": False, "reweight": True}
-    )
-    adjusted = replace(case, plans=[*case.plans[:-1], replace(last, settings=settings)])
-    recipe = adjusted.recipe(lr=case.plans[0].settings.lr, epochs=2 * settings.local_epochs)
+    adjusted, rounds = case.adjusted(), case.rounds(case.a_fifth)
+    recipe = adjusted.recipe(lr=case.plans[0].settings.lr, epochs=2 * case.recipe().epochs)
     before = model = case.start
     for _ in range(rounds - 1):
         ahead = model.moved(_MOMENTUM * (model.weights - before.weights)[: case.network.layout.trainable])

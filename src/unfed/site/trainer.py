@@ -43,8 +43,11 @@ class Job:
         """Logit adjustment (Menon et al. 2021): from the pooled class shares to this site's."""
         if self.lane.prior is None:
             return None
-        shares = (self.sample.counts + self.lane.prior) / (len(self.sample) + 1)
-        return np.asarray(np.log1p(self.lane.adjustment * (shares / self.lane.prior - 1)), np.float32)
+        prior = self.lane.prior
+        shares = (self.sample.counts + prior) / (len(self.sample) + 1)
+        # A class that no site has is left unadjusted, so that training goes on pushing its logit down.
+        ratios = np.divide(shares, prior, out=np.ones_like(shares), where=prior > 0)
+        return np.asarray(np.log1p(self.lane.adjustment * (ratios - 1)), np.float32)
 
 
 def train(jobs: Sequence[Job]) -> list[Update]:

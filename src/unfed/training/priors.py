@@ -42,7 +42,8 @@ def priors(counts: Array, sampled: int) -> Priors:
     entropies = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(1) / np.log(counts.shape[1])
     typical = sampled * np.mean([information(*site) for site in zip(rows, entropies, strict=True)])
     resting = (1 - sampled / len(rows)) * float(typical)
-    return Priors(pooled / pooled.sum(), min(1.0, overlap(counts) / _ENOUGH_OVERLAP), resting)
+    pooled = np.where(counts.any(0), pooled / pooled.sum(), 0)
+    return Priors(pooled, min(1.0, overlap(counts) / _ENOUGH_OVERLAP), resting)
 
 
 def overlap(counts: Array) -> float:

@@ -2,7 +2,8 @@
 
 The paper zeroes the weights that matter most to the class, which in a small model are those that
 serve every class. We rank by how much *more* a weight matters to the class than to the rest, pool
-the scores into one mask for all sites, and search the share to prune on validation rows.
+the scores into one mask for all sites, and search the share to prune on validation rows. The one
+round of recovery has twice the local epochs, under logit adjustment.
 """
 
 import numpy as np
@@ -27,10 +28,10 @@ def shapley(case: Case) -> Outcome:
     forget, retain = forget_and_retain(case, [case.start, *pruned])
     first = gentlest(case, forget, retain, _RECOVERABLE)
 
-    rounds, tried = case.rounds(1), list[Model]()
+    rounds, tried, adjusted = case.rounds(1), list[Model](), case.adjusted()
     forget, retain = forget[:1], retain[:1]
     for model in pruned[first : first + _MOST_TRIES]:
-        tried += case.recover([model], rounds, case.recipe())
+        tried += adjusted.recover([model], rounds, adjusted.recipe(epochs=2 * case.recipe().epochs))
         forget, retain = np.append([forget, retain], forget_and_retain(case, tried[-1:]), 1)
         if forget[-1] <= policy.forget_budget or retain[-1] < retain[0] - case.settings.audit.utility_budget:
             break
