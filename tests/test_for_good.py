@@ -170,7 +170,7 @@ def test_an_own_module_that_was_edited_is_refused(tmp_path, monkeypatch):
 
 def test_results_show_as_tables_in_which_names_stay_text(tmp_path):
     frames = {
-        name: frame.with_columns(pl.col("label").replace(c1="<b>"))
+        name: frame.with_columns(pl.col("label").replace("c1", "<b>"))
         for name, frame in tables(classes=3).items()
     }
     made = project(tmp_path / "p", frames)

@@ -20,7 +20,10 @@ def purge_sites(workspace: Workspace) -> None:
 def finish(workspace: Workspace) -> None:
     for request in workspace.state.with_status("committed"):
         workspace.store.sweep(workspace.state)
-        workspace.commit(("purge", {"request": request.number, **_order(workspace, request.scope.sites)}))
+        gone = {site for scope in workspace.state.scopes("done") for site in scope.sites}
+        workspace.commit(
+            ("purge", {"request": request.number, **_order(workspace, {*request.scope.sites} - gone)})
+        )
     receipts.issue_missing(workspace.store, workspace.state)
 
 
