@@ -10,4 +10,4 @@ def require_nvflare() -> None:
     if os.name != "posix":
         raise RefusedError("A deployment's server and sites run on Linux. On Windows, use WSL.")
     if find_spec("nvflare") is None:
-        raise RefusedError("A deployment needs NVIDIA FLARE. Install it with: pip install 'unfed[deploy]'")
+        raise RefusedError("A deployment needs NVIDIA FLARE. In a clone of unfed: pip install '.[deploy]'")
