@@ -20,8 +20,8 @@ from setups import CREDIT_COLUMNS, IMAGES, banks, run, scratch, table
 
 from unfed import Project
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from deployment.harness import Consortium, Namespace, eventually
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "deployment"))
+from harness import Consortium, Namespace, eventually
 
 COLUMNS = [f"--{flag}={column}" for flag, column in CREDIT_COLUMNS.items()]
 # A loopback address, so that the server binds nothing else. The sites' namespaces route it over their links.

@@ -16,7 +16,6 @@ from unfed.deploy.provision import lay_out_server
 from unfed.deploy.station import job_folders
 from unfed.errors import RefusedError
 
-
 # How long a job has to end by itself.
 _ENDING_SECONDS = 15.0
 

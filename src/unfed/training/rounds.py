@@ -6,22 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from unfed.config import TrainingSettings
 from unfed.errors import RefusedError
 from unfed.keys import key
 from unfed.models.model import Model
-from unfed.tasks import Lane, Recipe, Train, Update
-from unfed.tensors import Array, digest
+from unfed.tasks import Lane, Recipe
+from unfed.tensors import Array
 from unfed.training import strategies
-from unfed.training.average import Average
 from unfed.training.consortium import Consortium
 from unfed.training.priors import Priors
 from unfed.training.trace import Trace
-
-# No sound run comes near this weight, and one that passes it does not come back.
-_RUNAWAY = 1e6
+from unfed.training.tray import Tray, collect
 
 
 @dataclass(frozen=True)
@@ -100,45 +95,26 @@ def play_round(
     began, settings = time.perf_counter(), plan.settings
     recipe = recipe or strategies.recipe(settings, plan.number)
     able = {*consortium.sites, *(consortium.holders if recipe.mislabel_forgotten else ())}
-    at_site: dict[str, list[_Tray]] = defaultdict(list)
-    trays = []
+    at_site: dict[str, list[Tray]] = defaultdict(list)
+    trays: dict[Learner, Tray] = {}
     for learner in learners:
         if members := [site for site in plan.sites if site in able and site not in learner.without]:
             _start(consortium, learner, members, settings.seed)
-            trays.append(tray := _Tray(consortium, learner, lane(consortium, learner, plan, recipe, members)))
-            if settings.reweight and (priors := _priors(consortium, tray.lane.model, settings, members)):
+            sent = lane(consortium, learner, plan, recipe, members)
+            trays[learner] = tray = Tray(consortium, sent, learner.trace)
+            if settings.reweight and (priors := _priors(consortium, sent.model, settings, members)):
                 tray.average.weight += priors.inertia(plan.number)
-            for site in sample(members, settings.sites_per_round, tray.lane.seed):
-                at_site[site].append(tray)
+            for site in sample(members, settings.sites_per_round, sent.seed):
+                if site not in plan.silent:
+                    at_site[site].append(tray)
 
-    tasks = {
-        site: Train(consortium.view, tuple(tray.lane for tray in some), plan.number)
-        for site, some in at_site.items()
-        if site not in plan.silent
-    }
-    # Candidates in a search may diverge one by one. A round of the record takes all of a reply, or none.
-    whole = replay or consortium.quorum is not None
-    silent = set(tasks)
-    for site, reply in consortium.federation.run(tasks):
-        sound = [update is None or bool(np.isfinite(update.delta).all()) for update in reply.lanes]
-        if whole and not all(sound):
-            consortium.federation.faults[site] = "Its update was not finite."
-            sound = [False] * len(sound)
-        else:
-            silent.remove(site)
-        for tray, update, good in zip(at_site[site], reply.lanes, sound, strict=True):
-            if not good:
-                tray.record.setdefault("dropped", []).append(site)
-            elif update is not None:
-                tray.take(site, update, strategies.weight(settings, update))
-
-    diverged = silent == set(tasks) and all(
-        any(site in tray.record.get("dropped", ()) for tray in at_site[site]) for site in tasks
+    silent = collect(
+        consortium, at_site, settings, plan.number, whole=replay or consortium.quorum is not None
     )
-    if tasks and diverged:
-        raise _diverged(plan.number)
-    consortium.require_quorum(len(tasks), silent, f"Round {plan.number}", everyone=replay)
-    lanes = {tray.learner.name: tray.close(plan.number, whole) for tray in trays}
+    consortium.require_quorum(len(at_site), silent, f"Round {plan.number}", everyone=replay)
+    lanes = {}
+    for learner, tray in trays.items():
+        learner.model, lanes[learner.name] = tray.close(plan.number)
     entry: dict[str, Any] = {"purpose": purpose, "number": plan.number, "lanes": lanes}
     if silent or plan.silent:
         entry["silent"] = sorted({*silent, *plan.silent})
@@ -160,44 +136,3 @@ def _start(consortium: Consortium, learner: Learner, members: Sequence[str], see
     if learner.model is None:
         weights = consortium.architecture(consortium.classes).initial_weights(key(seed, learner.variant))
         learner.model = Model(weights, consortium.scaler(members), consortium.classes)
-
-
-class _Tray:
-    """Collects one lane's updates as they come."""
-
-    def __init__(self, consortium: Consortium, learner: Learner, lane: Lane) -> None:
-        self.learner, self.lane = learner, lane
-        self.average = Average(consortium.architecture(lane.model.classes).layout)
-        self.weights: dict[str, float] = {}
-        self.record: dict[str, Any] = {"hashes": {}}
-
-    def take(self, site: str, update: Update, weight: float) -> None:
-        self.average.add(update.delta, weight)
-        self.weights[site] = weight
-        self.record["hashes"][site] = digest(update.delta)
-        if update.signature is not None:
-            self.record.setdefault("signatures", {})[site] = update.signature
-        if update.holdout_accuracy is not None:
-            self.record.setdefault("local_accuracy", {})[site] = round(update.holdout_accuracy, 4)
-        if self.learner.trace is not None:
-            self.learner.trace.hold(site, update.delta)
-
-    def close(self, number: int, may_rest: bool) -> dict[str, Any]:
-        shares = {site: weight / self.average.weight for site, weight in self.weights.items()}
-        model = self.lane.model
-        if shares:
-            delta = self.average.delta()
-            self.learner.model = model = model.with_weights(model.weights + delta)
-            if self.learner.trace is not None:
-                self.learner.trace.close_round(number, shares, delta)
-        largest = np.abs(model.weights[: self.average.layout.trainable]).max()
-        if not largest < _RUNAWAY or ("dropped" in self.record and not shares and not may_rest):
-            raise _diverged(number)
-        return {"weights": shares, **self.record}
-
-
-def _diverged(number: int) -> RefusedError:
-    return RefusedError(
-        f"Training diverged in round {number}: the weights grew without bound. "
-        "That round was not kept. Lower training.lr in unfed.toml and run the command again."
-    )
