@@ -1,6 +1,7 @@
 """Real processes that die, lie or don't belong. The tests share one consortium, and each leaves it whole."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,17 @@ def test_a_job_that_carries_code_or_names_another_class_never_runs(three):
     assert "BYOC not permitted" in refusal
     assert any("allow" in line for line in outcomes["class"]), outcomes["class"]
     assert not (three.folder / "ran").exists()
+
+
+def test_the_commands_of_nvflares_remote_shell_read_nothing_at_a_site(three):
+    import psutil
+
+    [client] = psutil.Process(three.processes["a"].pid).children()
+    for command in (["cat"], ["head"], ["tail"], ["grep", "person"], ["ls"]):
+        found = subprocess.run(
+            [*command, three.folder / "data" / "a.csv"], env=client.environ(), capture_output=True
+        )
+        assert found.stdout == b"unfed allows no shell commands.\n"
 
 
 def test_renewing_replaces_every_kit_but_a_removed_sites(three):

@@ -14,6 +14,8 @@ import psutil
 
 from unfed.errors import RefusedError
 
+_REMOTE_COMMANDS = ("cat", "grep", "head", "ls", "pwd", "tail")
+
 
 @contextmanager
 def holding(lock: Path, what: str) -> Iterator[int]:
@@ -48,8 +50,7 @@ def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterato
         *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
     ]
     environment = {name: value for name, value in os.environ.items() if name != "NVFL_WORKSPACE"} | {
-        # NVFlare's script runs whichever python3 comes first.
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "PATH": _search_path(workspace / "blocked"),
         "PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths),
         "TMPDIR": str(workspace / "tmp"),
     }
@@ -73,6 +74,23 @@ def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterato
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         child.wait()
+
+
+def _search_path(blocked: Path) -> str:
+    """With this Python as the python3 that NVFlare's script runs, and with its remote shell made useless.
+
+    A site holds a shell command against its policy only if the message asks it to, and leaves the check
+    of the path to the sender. So an altered sender could read the site's data.
+    """
+    blocked.mkdir(exist_ok=True)
+    for name in _REMOTE_COMMANDS:
+        (blocked / name).write_text("#!/bin/sh\necho 'unfed allows no shell commands.'\nexit 1\n")
+        (blocked / name).chmod(0o700)
+        if not os.access(blocked / name, os.X_OK):
+            raise RefusedError(f"{blocked.parents[1]} is on a file system that is mounted noexec. Move it.")
+    return os.pathsep.join(
+        [str(blocked), str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+    )
 
 
 def exit_on_terminate() -> None:
