@@ -20,7 +20,7 @@ from unfed.deploy.process import is_held
 from unfed.deploy.provision import ADMIN, CONTROLLER, EXECUTOR, SILENCE_SECONDS
 from unfed.errors import RefusedError
 
-_CALL_SECONDS = 60.0
+_LOGIN_SECONDS, _CALL_SECONDS = 20.0, 120.0
 # Sites never poll for tasks here, which are pushed to them. They poll only to learn that the job is over.
 _IDLE_SECONDS = 1.0
 
@@ -33,12 +33,31 @@ class CallError(RefusedError):
     """The server runs, but turned a call down."""
 
 
+def _in_thread(function: Callable[..., Any], *arguments: object) -> Future[Any]:
+    """A call that is in flight when the server dies never returns, so nothing may have to wait for its thread."""
+    outcome: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return outcome
+
+
 class Admin:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._require_server("is not running")
         with redirect_stdout(io.StringIO()):  # it prints a greeting, and standard output is for results
-            self._session = self._call(new_secure_session, ADMIN, str(home.admin), False, _CALL_SECONDS)
+            login = _in_thread(new_secure_session, ADMIN, str(home.admin), False, _LOGIN_SECONDS)
+            try:
+                self._session = self._result(login)
+            except BaseException:  # a session that opens after Ctrl-C would keep the process alive
+                login.add_done_callback(lambda late: late.exception() or late.result().api.close())
+                raise
 
     def connected(self) -> dict[str, float]:
         """Each site that the server takes to be there, with the time of its last sign of life."""
@@ -92,23 +111,18 @@ class Admin:
         self._call(self._session.disable_client, site)
 
     def close(self) -> None:
-        with suppress(RefusedError):
-            self._call(self._session.close)
-        self._session.api.close()  # without a server to log out from, its threads would keep the process alive
+        try:
+            with suppress(RefusedError):
+                self._call(self._session.close)
+        finally:  # without a server to log out from, its threads would keep the process alive
+            self._session.api.close()
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """In a thread, since a call that is in flight when the server dies never returns."""
-        outcome: Future[Any] = Future()
-
-        def call() -> None:
-            try:
-                outcome.set_result(function(*arguments))
-            except Exception as error:
-                outcome.set_exception(error)
-
         self._require_server("has stopped")
-        threading.Thread(target=call, daemon=True).start()
-        deadline = time.monotonic() + 2 * _CALL_SECONDS
+        return self._result(_in_thread(function, *arguments))
+
+    def _result(self, outcome: Future[Any]) -> Any:
+        deadline = time.monotonic() + _CALL_SECONDS
         while not wait([outcome], 0.5).done:
             self._require_server("has stopped")
             if time.monotonic() > deadline:
