@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/unfed demo
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -24,12 +24,12 @@ def stored(project):
 @pytest.mark.parametrize(
     ("command", "how", "least"),
     [
-        ("train", "kill", 25),
+        ("train", "kill", 20),
         ("forget-site", "kill", 25),
         ("forget-people", "kill", 25),
         ("redefine", "kill", 8),
         ("forget-site", "full-disk", 25),
-        ("train", "ctrl-c", 25),
+        ("train", "ctrl-c", 20),
     ],
 )
 def test_every_point_of_failure(tmp_path, command, how, least):

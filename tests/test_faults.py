@@ -173,6 +173,7 @@ def test_sites_that_miss_an_erasure_are_unconfirmed_and_purge_before_anything_el
         return purge["confirmed_by"], [*purge["confirmed_late"]], purge["unconfirmed"]
 
     assert stated() == (["a", "c"], [], ["b", "d"]) and "unconfirmed at b, d" in " ".join(erasure.notes)
+    assert "b has not confirmed it" in made.report(gains=False).path.read_text()
     weather.down, weather.heard = lambda site, task: site in "bd" and isinstance(task, Purge), []
     made.train(settings={"training.rounds": 5})
     assert {site for site, _ in weather.heard} == {"a", "c"} and stale.exists()

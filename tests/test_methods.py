@@ -171,9 +171,11 @@ def test_the_class_methods_forget_a_class_of_a_table(four_classes):
         assert rows[name]["forget_accuracy"] < rows["none"]["forget_accuracy"] - 0.1, name
 
 
-def test_ssd_only_ever_shrinks_weights(four_classes, monkeypatch):
+def test_ssd_only_ever_shrinks_weights(tmp_path, monkeypatch):
     monkeypatch.setattr("unfed.erasure.methods.ssd._SELECTIVITIES", (2.0,))
-    models = four_classes.compare(classes="c1", methods="ssd").models
+    made = image_project(tmp_path / "p", training__rounds=1)
+    made.train()
+    models = made.compare(classes="1", methods="ssd").models
     factors = models["ssd"].weights / models["none"].weights
     assert factors.min() >= 0 and factors.max() == 1 and (factors < 1).any()
 

@@ -136,9 +136,8 @@ def test_comparisons_come_as_objects_or_files(project, tmp_path):
     compared = project.compare(sites="bank-0", methods=["finetune"], seeds=2)
     (saved := tmp_path / "saved.json").write_text(json.dumps(plain(compared)), encoding="utf-16")
     text, row = Page(write(project, [compared, saved], gains=False)).text["rehearsals"], compared.rows[1]
-    assert (
-        text.count(f"finetune no {row['forget_accuracy']:.3f} ± {row['spread']['forget_accuracy']:.3f}") == 2
-    )
+    assert text.count(f"finetune no {row['forget_accuracy']:.3f}") == 2
+    assert text.count(f"{row['drift']:.3f} ± {row['spread']['drift']:.3f}") >= 2
     saved.write_text('{"error": "no"}')
     with pytest.raises(InputError, match="is not a comparison"):
         write(project, [saved])
