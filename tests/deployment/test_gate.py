@@ -57,7 +57,7 @@ def test_tokens_and_hashes_can_not_name_other_files(made, view, ask, tmp_path):
     for task in (
         tasks.FindPeople(view, "../out", True),
         tasks.Personalise(view, lane, "../out"),
-        tasks.Purge(False, (), ("../out",), (), None),
+        tasks.Purge(False, (), ("../out",), ()),
         tasks.Measure(replace(view, absent_people=("../out",))),
     ):
         assert "malformed" in str(ask(task))
@@ -88,6 +88,6 @@ def test_a_crash_crosses_without_its_traceback(made, view, ask):
 
 def test_an_erased_site_only_confirms_its_erasure(view, ask, tmp_path):
     ask(tasks.Enrol(view))
-    order = tasks.Purge(True, (), (), (), None)
+    order = tasks.Purge(True, (), (), ())
     assert ask(order) == ask(order) == tasks.Done() and not (tmp_path / "state").exists()
     assert "was erased" in str(ask(tasks.Enrol(view)))

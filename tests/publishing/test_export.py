@@ -128,7 +128,7 @@ def test_refusals_change_nothing(project, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Did you mean 'onnx'"):
         export(project, tmp_path / "out", "onx")
     monkeypatch.setattr(bundle, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"unfed\[onnx\]"):
+    with pytest.raises(InputError, match="`onnx` extra"):
         export(project, tmp_path / "out")
     assert project.log() == before and not (tmp_path / "out").exists()
     assert [*export(project, tmp_path / "out", "safetensors").files] == ["model.json", "model.safetensors"]
