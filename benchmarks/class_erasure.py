@@ -78,17 +78,16 @@ def chest() -> None:
 
 
 def seeds() -> None:
-    """Two more seeds, for the first two classes of each set."""
+    """Two more seeds, for the first class of each set."""
     for name in IMAGES:
-        rows = []
+        rows, erased = [], CLASSES[name][0]
         for seed in (1, 2):
             with scratch() as folder:
-                project = clinics(folder, name, seed)
+                project = clinics(folder, name, seed, {"training.track": False})
                 project.train()
-                for erased in CLASSES[name][:2]:
-                    found = project.compare(classes=erased, methods=["shapley", "drop-output"]).rows
-                    rows += [row | {"case": (seed, erased)} for row in found]
-        _summary(f"{name}: seeds 1 and 2, classes {' and '.join(CLASSES[name][:2])}", rows, "case")
+                found = project.compare(classes=erased, methods=["shapley", "drop-output"]).rows
+                rows += [row | {"seed": seed} for row in found]
+        _summary(f"{name}: seeds 1 and 2, class {erased}", rows, "seed")
 
 
 def redefine() -> None:

@@ -44,6 +44,15 @@ def test_the_threshold_is_as_good_as_any():
     assert chosen < 0.25 and quality[0] >= max(quality) - 2e-3
 
 
+def test_one_lucky_row_does_not_move_the_threshold():
+    chances = np.array([0.1] * 20 + [0.2] + [0.9] * 20)
+    targets = np.array([0] * 20 + [1] * 21)
+    counts = scores.tally(
+        Model(np.zeros(1), np.zeros(1), ("no", "yes")), np.log(np.c_[1 - chances, chances]), targets
+    )
+    assert scores.best_threshold(counts) == pytest.approx(0.5)
+
+
 def test_calibration_error_on_paper():
     model = Model(np.zeros(1), np.zeros(1), ("no", "yes"))
     logs = np.log([[0.75, 0.25]] * 4 + [[0.15, 0.85]] * 4)

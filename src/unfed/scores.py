@@ -101,5 +101,6 @@ def best_threshold(counts: Tally) -> float:
         return 0.5
     caught, mistakes = positives[-1] - positives, positives + negatives[-1] - negatives
     quality = 2 * caught / (2 * caught + mistakes) + 2 * negatives / (2 * negatives + mistakes)
-    best = _EDGES[quality >= quality.max() - 1e-12]
+    # Of the cuts within two rows of the best, the nearest to one half: on few rows the very best is mostly luck.
+    best = _EDGES[quality >= quality.max() - 2 / (negatives[-1] + positives[-1])]
     return float(1 / (1 + np.exp(-best[np.abs(best).argmin()])))

@@ -179,4 +179,4 @@ def _seeds(found: Comparison) -> str:
 
 
 def _change(before: object, after: object) -> str | None:
-    return None if before is None or after is None else f"{before:.3f} → {after:.3f}"
+    return None if before is None or after is None else f"{before:.3f}→{after:.3f}"
