@@ -1,4 +1,5 @@
 import shutil
+import tracemalloc
 
 import made_up
 import numpy as np
@@ -133,6 +134,24 @@ def test_a_run_that_diverges_says_so_and_keeps_the_last_good_model(tmp_path):
     with pytest.raises(RefusedError, match=r"diverged.*training\.lr"):
         made.train(settings={"training.rounds": 9, "training.lr": 1e9})
     assert made.model().to_bytes() == good and made.verify().ok
+
+
+def test_memory_does_not_grow_with_the_sites(tmp_path, monkeypatch):
+    """With the budgets scaled down, a model of 1 MB stands in for a large one."""
+    monkeypatch.setattr("unfed.site.site._WAVE_BYTES", 2**21)
+    monkeypatch.setattr("unfed.site.site.cores", lambda: 2)
+    monkeypatch.setattr("unfed.store.shelf._MEMORY", 2**22)
+    peaks = []
+    for count in (10, 50):
+        frames = {f"s{at}": table(f"s{at}", 40) for at in range(count)}
+        made = project(
+            tmp_path / str(count), frames, model__hidden=[500, 500], training__rounds=1, training__lr=0.01
+        )
+        tracemalloc.start()
+        made.train()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 15e6  # 40 more updates would be 40 MB, and their footprints twice that
 
 
 def test_a_changed_file_stops_training_until_it_is_accepted(tmp_path):
