@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from made_up import data_file, tables, trained
+from made_up import data_file, id_list, tables, trained
 
 from unfed import RefusedError, tasks
 from unfed.config import ModelSettings
@@ -91,3 +91,28 @@ def test_an_erased_site_only_confirms_its_erasure(view, ask, tmp_path):
     order = tasks.Purge(True, (), (), ())
     assert ask(order) == ask(order) == tasks.Done() and not (tmp_path / "state").exists()
     assert "was erased" in str(ask(tasks.Enrol(view)))
+
+
+def test_no_task_brings_back_the_people_erased_at_a_site(made, view, ask, tmp_path):
+    ids = id_list(tmp_path, tables()["a"]["person"][:100])
+    ask(tasks.Enrol(view))
+    ask(tasks.FindPeople(view, "a" * 16, True), id_list=ids)
+    ask(tasks.Purge(False, (), ("a" * 16,), ()))
+    ask(tasks.FindPeople(view, "a" * 16, True), id_list=id_list(tmp_path, ["nobody"]))
+    ask(tasks.Purge(False, (), ("a" * 16,), ()))
+    assert ask(tasks.Survey(view)).rows == 140
+    without_ids = replace(view, schema=view.schema.model_copy(update={"id": None}))
+    assert isinstance(ask(tasks.Measure(without_ids)), RefusedError)
+    assert isinstance(ask(tasks.Describe("person", None, {})), RefusedError)
+
+
+def test_a_sparse_column_and_a_rare_class_give_away_no_single_row(made, view, ask, tmp_path):
+    first = pl.int_range(pl.len()) < 5
+    sparse = tables()["a"].with_columns(
+        x=pl.when(first).then("x"), label=pl.when(first).then(pl.lit("c0")).otherwise(pl.lit("c1"))
+    )
+    sparse.write_csv(source := tmp_path / "sparse.csv")
+    moments, x = ask(tasks.Measure(view), source, min_group=10), view.schema.numbers.index("x")
+    assert (moments.counts[x], moments.means[x]) == (0, 0) and moments.counts[x + 1] > 100
+    counts, sums = ask(tasks.Activations(view, made.model(), tasks.Rows()), source, min_group=10).arrays
+    assert counts[0] == 0 and not sums[0].any() and sums[1].any()

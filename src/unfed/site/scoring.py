@@ -72,4 +72,6 @@ def moments(seen: Seen) -> Moments:
     means = sums / np.maximum(counts, 1)
     for block in blocks():
         squares += np.nansum((block - means[:, None]) ** 2, 1)
-    return Moments(counts, means, squares)
+    # The mean of a column with one filled cell is that cell.
+    shown = (counts >= seen.view.min_group) | (len(rows) < seen.view.min_group)
+    return Moments(counts * shown, means * shown, squares * shown)

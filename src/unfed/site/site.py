@@ -60,6 +60,7 @@ class Site:
         """The reply to any task but `Train`, which `serve` runs for several sites at once."""
         match task:
             case tasks.Describe():
+                self._check_columns(task.label, task.id)
                 return describe(self._source(), **vars(task))
             case tasks.Survey():
                 return self._survey(task.view)
@@ -95,6 +96,7 @@ class Site:
             return self._seen
         if ":" in view.model.kind and view.model.kind != self.setup.own_model:
             raise RefusedError(f"Site {self.name} has not agreed to run {view.model.kind}.")
+        self._check_columns(view.schema.label, view.schema.id)
         self._seen = Seen(self._hold(view), view)
         return self._seen
 
@@ -113,6 +115,15 @@ class Site:
             return update
         signature = signatures.sign(self.state.signing_key, self.name, number, digest(update.delta))
         return replace(update, signature=signature)
+
+    def _check_columns(self, label: str | None, id: str | None) -> None:
+        """Another id column would bring erased people back, and another label would show that column's cells."""
+        if self.setup.independent and self.state.has_terms():
+            agreed = self.state.terms()["data"]
+            if (label, id) != (agreed["label"], agreed["id"]):
+                raise RefusedError(
+                    f"Site {self.name} agreed to other label and id columns, and keeps to them."
+                )
 
     def _keep_terms(self, view: View) -> None:
         if self.setup.independent:
@@ -166,8 +177,11 @@ class Site:
                 activations.feature_moments(_architecture(task.view, one), one, sample) for one in task.models
             )
             return tasks.Sums(len(sample), tuple(array for pair in moments for array in pair))
-        look = activations.ablations if isinstance(task, tasks.Ablate) else activations.class_activations
-        return look(network, model, sample)
+        if isinstance(task, tasks.Ablate):
+            return activations.ablations(network, model, sample)
+        # These sums are by class, so each class is a group of its own.
+        common = sample.take(sample.counts[sample.targets] >= self.setup.min_group)
+        return activations.class_activations(network, model, common) if len(common) else tasks.Sums(0)
 
     def _personalise(self, task: tasks.Personalise) -> tasks.Personal:
         model, accuracy = task.lane.model, None

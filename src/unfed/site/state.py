@@ -70,6 +70,8 @@ class SiteState:
         self._write("roster", vars(roster) | {"label_names": names})
 
     def list_people(self, token: str, tags: Array, remember: bool) -> None:
+        if self._path(f"erased-{token}").exists():  # no later list may take an erased one's place
+            return
         self._rehearsed[token] = tags
         if remember:
             self._write(f"listed-{token}", {"people": np.sort(tags)})
@@ -120,6 +122,9 @@ class SiteState:
     def latest_personal_model(self) -> Model | None:
         path = max(self.folder.glob("personal-*"), key=lambda path: path.stat().st_mtime, default=None)
         return None if path is None else Model.from_bytes(path.read_bytes())
+
+    def has_terms(self) -> bool:
+        return self._path("terms").exists()
 
     def terms(self) -> dict[str, Any]:
         """The `data` and `model` settings, for an operator who has no `unfed.toml`."""
