@@ -102,6 +102,7 @@ def test_no_task_brings_back_the_people_erased_at_a_site(made, view, ask, tmp_pa
     ask(tasks.Purge(False, (), ("a" * 16,), ()))
     assert ask(tasks.Survey(view)).rows == 140
     without_ids = replace(view, schema=view.schema.model_copy(update={"id": None}))
+    assert isinstance(ask(tasks.Enrol(without_ids)), RefusedError)
     assert isinstance(ask(tasks.Measure(without_ids)), RefusedError)
     assert isinstance(ask(tasks.Describe("person", None, {})), RefusedError)
 

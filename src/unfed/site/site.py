@@ -65,8 +65,9 @@ class Site:
             case tasks.Survey():
                 return self._survey(task.view)
             case tasks.Enrol():
+                seen = self.see(task.view)  # first, since it holds the view against the terms kept so far
                 self._keep_terms(task.view)
-                self.see(task.view).enrol()
+                seen.enrol()
                 return tasks.Done()
             case tasks.Measure():
                 if len(self.see(task.view).sample(Rows(), ())) < self.setup.min_group:
