@@ -53,9 +53,7 @@ def agree(
     label: Label = None,
     id: Id = None,
     test: Annotated[Path | None, Option(metavar="PATH", help="A public test set, on this machine.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to write.")
-    ] = None,
+    changes: options.SetToWrite = None,
     as_json: Json = False,
 ) -> None:
     """Coordinator: agree on the schema with the sites and write unfed.toml; later, take in new sites."""

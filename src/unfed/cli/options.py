@@ -16,6 +16,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and 
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, for this command only.")
 ]
+SetToWrite = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to write.")]
 NewSites = Annotated[list[str], Option("--site", metavar="NAME=PATH", help="A site and its data. Repeat it.")]
 AcceptChanged = Annotated[
     bool, Option("--accept-changed", help="Use data that has changed since it was trained on.")

@@ -72,9 +72,7 @@ def init(
     label: Label = None,
     id: Id = None,
     test: Annotated[Path | None, Option(metavar="PATH", help="A public test set. It never trains.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to write.")
-    ] = None,
+    changes: options.SetToWrite = None,
     as_json: Json = False,
 ) -> None:
     """Start a project: agree on what the sites' data means, and write unfed.toml."""
