@@ -12,7 +12,7 @@ from torch.nn import functional
 from unfed import Project
 from unfed.data.read import read
 from unfed.models.architecture import architecture
-from unfed.models.inference import Feed, gather
+from unfed.models.feed import Feed, gather
 from unfed.site.holdings import Holdings, Seen
 from unfed.site.state import SiteState
 from unfed.tasks import Rows

@@ -33,3 +33,29 @@ class Viewing(nn.Module):
 
 def one_output(shape, classes):
     return nn.Linear(shape[0], 1)
+
+
+class Encoder(nn.Module):
+    """An encoder with dropout and batch statistics, which must both be at rest."""
+
+    tilt = 0.0
+
+    def __init__(self, shape):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(shape[0], 24), nn.BatchNorm1d(24), nn.Dropout(0.5), nn.Tanh())
+
+    def forward(self, rows):
+        return self.layers(rows.nan_to_num() + self.tilt)
+
+
+def careless_encoder(shape):
+    return nn.Linear(shape[0], 4)
+
+
+def batch_encoder(shape):
+    return _Centred()
+
+
+class _Centred(nn.Module):
+    def forward(self, rows):
+        return rows - rows.mean(0)

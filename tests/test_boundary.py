@@ -82,11 +82,25 @@ def test_every_class_method_and_test_gives_the_same_figures_on_images(tmp_path):
         found.append(figures(made.compare(classes="1", audit="full")))
     assert {method for method, _ in found[1]} == {
         "none",
-        *(m.name for m in METHODS.values() if "class" in m.erases),
+        *(m.name for m in METHODS.values() if "class" in m.erases and "network" in m.serves),
     }
     assert found[1] == pytest.approx(found[0], abs=1e-3)
     traffic = b"".join(watch.traffic)
     assert not any(image[0].tobytes() in traffic for image in images("a", 240)[0][:20])
+
+
+@pytest.mark.slow
+def test_a_closed_form_model_is_the_same_and_no_row_or_id_crosses(tmp_path):
+    models, watch = [], Watch()
+    for name, engine in (("local", None), ("apart", watch)):
+        made = project(tmp_path / name, tables("ab", classes=4), engine, model__kind="closed-form")
+        made.train()
+        made.forget(ids=id_list(tmp_path, [f"a-person-{at:04}" for at in range(30)]), audit="full")
+        made.forget(classes="c3")
+        models.append([made.model().weights, made.model("a").weights])
+    np.testing.assert_allclose(*models, atol=1e-5)
+    traffic = b"".join(watch.traffic)
+    assert b"Products" in traffic and b"-person-" not in traffic
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from torch.nn import functional
 from unfed.config import ModelSettings
 from unfed.keys import generator
 from unfed.models.architecture import architecture
-from unfed.models.inference import Feed
+from unfed.models.feed import Feed
 from unfed.models.model import Model
 from unfed.site.batches import deal
 from unfed.site.holdings import Sample

@@ -8,7 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from unfed.errors import unknown
 from unfed.schema import Schema
 
-BUILT_IN_MODELS = ("mlp", "cnn", "cnn-fedkper", "resnet18", "vit")
+CLOSED_FORM = "closed-form"
+_FOR_IMAGES = ("cnn", "cnn-fedkper", "resnet18", "vit")
+BUILT_IN_MODELS = ("mlp", *_FOR_IMAGES, CLOSED_FORM)
+IMPORT_PATH = re.compile(r"[\w.]+:\w+")
 SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
 
 Count = Annotated[int, Field(ge=1)]
@@ -38,11 +41,30 @@ class Section(BaseModel):
 class ModelSettings(Section):
     kind: str
     hidden: tuple[Count, ...] = (64, 32)
+    encoder: str | None = None
+    """For a closed-form model: the user's own features, in place of the built-in ones."""
+
+    @property
+    def closed_form(self) -> bool:
+        return self.kind == CLOSED_FORM
+
+    @property
+    def own_code(self) -> str | None:
+        """The import path of the user's own network or encoder."""
+        return self.encoder if self.kind in BUILT_IN_MODELS else self.kind
+
+    @model_validator(mode="after")
+    def _encoder_is_usable(self) -> Self:
+        if self.encoder is not None and not self.closed_form:
+            raise ValueError(f"an encoder goes with model.kind = {CLOSED_FORM!r}")
+        if self.encoder is not None and not IMPORT_PATH.fullmatch(self.encoder):
+            raise ValueError(f"the encoder is written package.module:function, not {self.encoder!r}")
+        return self
 
     @field_validator("kind")
     @classmethod
     def _built_in_or_import_path(cls, kind: str) -> str:
-        if kind not in BUILT_IN_MODELS and not re.fullmatch(r"[\w.]+:\w+", kind):
+        if kind not in BUILT_IN_MODELS and not IMPORT_PATH.fullmatch(kind):
             raise ValueError(str(unknown("model", kind, (*BUILT_IN_MODELS, "package.module:function"))))
         return kind
 
@@ -136,8 +158,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _model_suits_the_data(self) -> Self:
-        if self.data.kind == "table" and self.model.kind in BUILT_IN_MODELS[1:]:
-            raise ValueError(f"model.kind = {self.model.kind!r} is for images; tables take 'mlp' or your own")
+        if self.data.kind == "table" and self.model.kind in _FOR_IMAGES:
+            raise ValueError(
+                f"model.kind = {self.model.kind!r} is for images; tables take 'mlp', 'closed-form' or your own"
+            )
         if len(self.data.classes) < 2:
             raise ValueError("data.classes must hold at least two classes")
         return self

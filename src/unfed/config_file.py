@@ -18,7 +18,7 @@ NAME = "unfed.toml"
 # What `init` writes out even at its default, with the comment beside it.
 _SHOWN = {
     "data": {"kind": "", "classes": "as first agreed; erasures and redefinitions are in `unfed log`"},
-    "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, or package.module:function"},
+    "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, closed-form, or package.module:function"},
     "training": {
         "strategy": "fedavg, fedprox, fedkper or fedkper-prior",
         "rounds": "raise it and run `unfed train` to go on",

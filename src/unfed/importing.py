@@ -10,7 +10,7 @@ from unfed.config import Settings
 
 @contextmanager
 def importing_from(folder: Path, settings: Settings) -> Iterator[None]:
-    added = [str(folder.resolve()), str(Path.cwd())] if ":" in settings.model.kind else []
+    added = [str(folder.resolve()), str(Path.cwd())] if settings.model.own_code else []
     sys.path += added
     try:
         yield

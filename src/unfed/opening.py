@@ -64,7 +64,12 @@ class Opener:
             self.sources[name] if name in self.sources else self.folder / path if path else None
         )
         return SiteSetup(
-            name, source, Store(self.folder).site_folder(name), settings.device, settings.model.kind, id_list
+            name,
+            source,
+            Store(self.folder).site_folder(name),
+            settings.device,
+            settings.model.own_code,
+            id_list,
         )
 
     @contextmanager

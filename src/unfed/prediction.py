@@ -11,7 +11,8 @@ from unfed.data.read import read
 from unfed.data.records import Source
 from unfed.data.write import predictions_frame
 from unfed.models.architecture import architecture
-from unfed.models.inference import Feed, choose_device, log_softmax, logits
+from unfed.models.feed import Feed
+from unfed.models.inference import choose_device, log_softmax, logits
 from unfed.models.model import Model
 
 

@@ -229,8 +229,9 @@ class Project:
             each = [
                 training.model_copy(update={"seed": training.seed + shift}) for shift in range(_seeds(seeds))
             ]
-            runs = [compare_strategies(consortium, one, _names(strategies)) for one in each]
-        return Comparison("strategies", summarise(runs), seeds=seeds, runs=runs)
+            skipped: dict[str, str] = {}
+            runs = [compare_strategies(consortium, one, _names(strategies), skipped) for one in each]
+        return Comparison("strategies", summarise(runs), seeds=seeds, skipped=skipped, runs=runs)
 
     def model(self, site: str | None = None) -> Model:
         """The current model, or that site's personal one if the site runs on this machine."""
@@ -245,7 +246,7 @@ class Project:
             raise RefusedError("There is no model yet. Run `unfed train` first.")
         check_terms(settings, state)
         if site is None:
-            return Model.from_bytes(self._store.files.checked(state.version.model.file).read_bytes())
+            return Model.from_bytes(self._store.files.read(state.version.model.file))
         if site not in state.members:
             raise unknown("site", site, state.members)
         if self._opener.deployed:

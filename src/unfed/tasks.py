@@ -4,13 +4,14 @@ No reply holds a row, an image, a person's id or a single record's score.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, Literal, TypeVar
 
 from unfed.config import ModelSettings
 from unfed.data.profile import Profile
 from unfed.models.model import Model
 from unfed.schema import Schema
-from unfed.tensors import Array
+from unfed.tensors import Array, digest
 
 TEST_SITE = "(test set)"
 
@@ -56,6 +57,14 @@ class Done:
     pass
 
 
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """One array for each thing asked about, summed over `rows` rows."""
+
+    rows: int
+    arrays: tuple[Array, ...] = ()
+
+
 # Agreeing on the data
 
 
@@ -89,6 +98,9 @@ class Census:
     public_key: str | None = None
     """With which its updates can be checked, if it signs them."""
     allows_standbys: bool = True
+    allows_statistics: bool = True
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """For a closed-form model: by class, a keyed hash of the training rows that its statistics would sum."""
     wants_personal_model: bool = False
     """Whether it is to have one under any strategy."""
     waiting_people: int = 0
@@ -169,6 +181,10 @@ class Update:
     holdout_accuracy: float | None = None
     signature: str | None = field(default=None, kw_only=True)
 
+    @property
+    def digest(self) -> str:
+        return digest(self.delta)
+
 
 @dataclass(frozen=True)
 class Updates:
@@ -191,7 +207,7 @@ class Personal:
 
 @dataclass(frozen=True)
 class Personalise(Task[Personal]):
-    """Train once more, and keep the result at the site as its personal model."""
+    """Train once more, and keep the result at the site as its personal model. A closed-form one comes ready."""
 
     view: View
     lane: Lane
@@ -199,15 +215,46 @@ class Personalise(Task[Personal]):
     """The hash of the model that it descends from."""
 
 
-# Looking into models
+# Closed-form models
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
-    """One array for each thing asked about, summed over `rows` rows."""
+class Products:
+    """Σ [1, φ][1, φ]ᵀ over some rows' features φ."""
 
-    rows: int
-    arrays: tuple[Array, ...] = ()
+    used: Array
+    """The features that are not zero on all those rows, in ascending order. The others are left out."""
+    sums: Array
+    """The upper triangle, line by line, in double precision. The first is the number of rows."""
+    signature: str | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.used, self.sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics(Task[Products]):
+    view: View
+    of: str
+    """The class whose retained training rows are summed."""
+    witness: Array
+    """What the coordinator's encoder gives on a fixed input, so that a site with another can say so."""
+    round: int
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrate(Task[Sums]):
+    """For each model under the logits a·z + b: the summed loss, and its gradient and Hessian in (a, b)."""
+
+    view: View
+    models: tuple[Model, ...]
+    rows: Rows
+    points: Array
+    """[model, 1 + class]: a, and then b."""
+
+
+# Looking into models
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,6 @@ def drift(consortium: Consortium, models: Sequence[Model], references: int) -> l
         values = distances = consortium.evaluate(models, rows, drift=True).drift
         if distances is not None:
             others = references - (np.arange(len(models)) >= len(models) - references)
-            values = distances[:, -references:].sum(1) / others
+            values = distances[:, -references:].sum(1) / np.maximum(others, 1)
         found.append(Measurement(name, "mean distance from the retrains' predictions", values, withheld))
     return found

@@ -5,7 +5,7 @@ retrains, in standard deviations. The overall statistic is its highest score on 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil
 from statistics import NormalDist
 from typing import Any, Literal
@@ -18,6 +18,7 @@ Verdict = Literal["residue", "clear", "inconclusive"]
 
 # Retrains that agree to the last digit must not make a trifle look like a discovery.
 _LEAST_SPREAD = 1e-6
+_NO_ROWS: tuple[Verdict, str] = "inconclusive", "No test had enough rows to run on."
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def weigh(measurements: Sequence[Measurement], result: int, references: int, sig
         untouched, erased = (
             _p_value(scores, model, references, tails, significance) for model in (0, result)
         )
-        return *_verdict(untouched, erased, significance), untouched, erased
+        return *_verdict(untouched <= significance, erased <= significance), untouched, erased
 
     tests, all_scores, tails = [], [], 0
     for found in measurements:
@@ -87,11 +88,23 @@ def weigh(measurements: Sequence[Measurement], result: int, references: int, sig
         shown = float(values[0]), float(values[result]), values[-references:].tolist()
         tests.append(Test(found.name, found.unit, *judge(scores, sides), *shown, found.noise or None, extras))
     if not all_scores:
-        return Evidence(
-            "inconclusive", "No test had enough rows to run on.", tests=tests, references=references
-        )
+        return Evidence(*_NO_ROWS, tests=tests, references=references)
     power = _detectable(references, tails, significance)
     return Evidence(*judge(np.max(all_scores, 0), tails), tests, references, power)
+
+
+def weigh_exactly(distances: Sequence[Measurement], result: int) -> Evidence:
+    """Against the one retrain of a model without randomness: any distance past rounding tells them apart."""
+    tests, known = [], []
+    for found in distances:
+        if (values := found.values) is None:
+            tests.append(Test(found.name, found.unit, "inconclusive", found.withheld or ""))
+            continue
+        known.append(apart := values[[0, result]] > _LEAST_SPREAD)
+        test = Test(found.name, found.unit, *_verdict(apart[0], apart[1]), retrains=[float(values[-1])])
+        tests.append(replace(test, untouched=float(values[0]), result=float(values[result])))
+    verdict = _verdict(*np.any(known, 0)) if known else _NO_ROWS
+    return Evidence(*verdict, tests=tests, references=1)
 
 
 def _probit(shares: Array) -> Array:
@@ -129,9 +142,9 @@ def _detectable(references: int, tails: int, significance: float) -> float:
     return float(nctdtrinc(references - 1, 0.2, critical) * np.sqrt(1 + 1 / references))
 
 
-def _verdict(p_untouched: float, p_result: float, significance: float) -> tuple[Verdict, str]:
-    if p_untouched > significance:
+def _verdict(untouched_stands_out: bool, result_stands_out: bool) -> tuple[Verdict, str]:
+    if not untouched_stands_out:
         return "inconclusive", "Even the untouched model can't be told from a retrain."
-    if p_result <= significance:
+    if result_stands_out:
         return "residue", "The result can be told from a retrain, as the untouched model can."
     return "clear", "The untouched model can be told from a retrain, and the result can't."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unfed.audit.drift import drift
-from unfed.audit.evidence import Evidence, weigh
+from unfed.audit.evidence import Evidence, weigh, weigh_exactly
 from unfed.audit.membership import attacks
 from unfed.audit.probe import probe
 from unfed.audit.relearning import relearning
@@ -25,8 +25,11 @@ def quick(exact: bool) -> Evidence:
 
 
 def train_references(consortium: Consortium, plans: Sequence[Plan], policy: AuditSettings) -> list[Model]:
-    """Retrains with seeds of their own, shared with neither the project's model nor each other."""
-    count = policy.references
+    """Retrains with seeds of their own, shared with neither the project's model nor each other.
+
+    A closed-form model has no seed, so it gets one: a fit from statistics that are all asked for afresh.
+    """
+    count = 1 if consortium.closed_form else policy.references
     if count == "auto":
         small = consortium.architecture(consortium.classes).stackable
         count = _SMALL_MODEL_REFERENCES if small else _LARGE_MODEL_REFERENCES
@@ -43,6 +46,9 @@ def examine(
     policy: AuditSettings,
 ) -> list[Evidence]:
     models, count = [untouched, *results, *references], len(references)
+    if consortium.closed_form:
+        distances = drift(consortium, models, count)
+        return [weigh_exactly(distances, at) for at in range(1, len(results) + 1)]
     measurements = [*drift(consortium, models, count), *attacks(consortium, models, count)]
     if consortium.view.forgotten_classes:
         measurements += [probe(consortium, models), relearning(consortium, models)]

@@ -93,7 +93,7 @@ def _show_evidence(screen: Terminal, evidence: Evidence) -> None:
             ]
             for t in evidence.tests
         ]
-        screen.table(["test", "untouched", "result", f"{evidence.references} retrains", "verdict"], rows)
+        screen.table(["test", "untouched", "result", count(evidence.references, "retrain"), "verdict"], rows)
     screen.say(f"Verdict: {evidence.verdict}. {evidence.why}", _COLOURS[evidence.verdict])
     if evidence.detectable is not None:
         screen.say(
@@ -135,7 +135,7 @@ def show_comparison(screen: Terminal, found: Comparison) -> None:
         screen.say(
             f"Drift is from the retrain with the same seed. One with another seed is {found.noise_floor:.3f} away."
         )
-    screen.notes(f"Left out {name}: {why.rstrip('.')}." for name, why in found.skipped.items())
+    _show_skipped(screen, found)
 
 
 def show_each_class(screen: Terminal, found: Comparison) -> None:
@@ -151,7 +151,7 @@ def show_each_class(screen: Terminal, found: Comparison) -> None:
         rows.append(["", "retain", *(own.get(c, {}).get("retain_accuracy") for c in classes), "", ""])
     screen.say(f"Accuracy after erasing each class in turn{_seeds(found)}.", "bold")
     screen.table(["method", "", *classes, "rounds", "seconds"], rows)
-    screen.notes(f"Left out {name}: {why.rstrip('.')}." for name, why in found.skipped.items())
+    _show_skipped(screen, found)
 
 
 def show_strategies(screen: Terminal, found: Comparison) -> None:
@@ -166,6 +166,11 @@ def show_strategies(screen: Terminal, found: Comparison) -> None:
         screen.say(f"{title} on each site's own holdout rows (`alone`: of the site's own model):")
         rows = [[site, *(row["sites"].get(site, {}).get(figure) for row in found.rows)] for site in sites]
         screen.table(["site", *(row["method"] for row in found.rows)], rows)
+    _show_skipped(screen, found)
+
+
+def _show_skipped(screen: Terminal, found: Comparison) -> None:
+    screen.notes(f"Left out {name}: {why.rstrip('.')}." for name, why in found.skipped.items())
 
 
 def _table(screen: Terminal, columns: dict[str, str], rows: list[dict[str, Any]]) -> None:

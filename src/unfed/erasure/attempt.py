@@ -1,6 +1,7 @@
 """Running a method on the project's model, and finishing what every approximate method leaves undone."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 from unfed.erasure.case import Case, Method, Outcome
 from unfed.errors import RefusedError
 from unfed.models.model import Model
-from unfed.store.state import Scope, Stored
+from unfed.store.state import Scope, Stored, Version
 from unfed.tasks import Census, Recipe
 from unfed.training.rounds import Learner
 from unfed.training.trace import Trace
@@ -44,6 +45,7 @@ def open_case(workspace: Workspace, scope: Scope) -> tuple[Case, dict[str, Censu
         workspace.plans(),
         workspace.load(version.model),
         files,
+        version.statistics,
         open_trace=lambda: Trace.open(files, version.trace) if version.trace else None,
         open_standby=None if ready is None else partial(open_standby, ready),
     )
@@ -62,9 +64,25 @@ def untouched_by(scope: Scope, workspace: Workspace) -> Stored | None:
     return next((stored for stored in (version.model, *standbys) if not descends(stored, scope)), None)
 
 
-def attempt(case: Case, method: Method) -> Attempt:
-    if method.uses_data and not case.consortium.sites:
+def require_rows(case: Case) -> None:
+    if not case.consortium.sites:
         raise RefusedError(f"Without {case.scope} no site has rows to train on, so there would be no model.")
+
+
+def successor(
+    workspace: Workspace, case: Case, outcome: Outcome, reason: str, owed: Sequence[int] = ()
+) -> Version:
+    """The version that holds a method's result. An approximate one descends from all that the old model did."""
+    old = workspace.version
+    if outcome.learner is not None:
+        return workspace.next_version(reason, old.rounds, outcome.learner)
+    edited = Learner(MAIN, outcome.model, sites={*old.model.sites, *case.consortium.sites})
+    return workspace.next_version(reason, old.rounds, edited, [*old.model.residue, *owed])
+
+
+def attempt(case: Case, method: Method) -> Attempt:
+    if method.uses_data:
+        require_rows(case)
     began = time.perf_counter()
     outcome = method.run(case)
     model = with_outputs = outcome.model

@@ -1,6 +1,6 @@
 """What a method is given, what it returns, and the steps that many methods share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,8 +43,9 @@ class Case:
     plans: Sequence[Plan]
     untouched: Model
     files: Files
-    open_trace: Callable[[], Trace | None]
-    open_standby: Callable[[], Learner] | None
+    statistics: Mapping[str, str]
+    open_trace: Callable[[], Trace | None] = lambda: None
+    open_standby: Callable[[], Learner] | None = None
     """Opens a model that never saw the leavers, if one is ready."""
 
     @cached_property
@@ -160,8 +161,17 @@ class Method:
     needs: tuple[Need, ...] = ()
     exact: bool = False
     uses_data: bool = True
+    serves: tuple[str, ...] = ("network",)
+    """Either or both of "network" and "closed-form"."""
+
+    def suits(self, case: Case) -> bool:
+        return ("closed-form" if case.consortium.closed_form else "network") in self.serves
 
     def lacks(self, case: Case) -> str | None:
+        if not self.suits(case) and case.consortium.closed_form:
+            return "it works on a network that is trained by gradients, and this model is closed-form"
+        if not self.suits(case):
+            return "it works on a closed-form model, and this one is a network"
         if case.scope.kind not in self.erases:
             return f"it erases {' or '.join(_KINDS[kind] for kind in self.erases)}, not {_KINDS[case.scope.kind]}"
         return next((missing for need in self.needs if (missing := need(case)) is not None), None)

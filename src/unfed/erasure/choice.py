@@ -27,6 +27,8 @@ def choose(name: str, case: Case, training_seconds: float) -> tuple[Method, str]
         return METHODS["retrain"], "An earlier request erased this data; a retrain makes that exact."
     if name != "auto":
         return named(name, case), "It was asked for by name."
+    if case.consortium.closed_form:
+        return METHODS["refit"], "A closed-form model is solved again from the statistics that remain."
     if METHODS["standby"].lacks(case) is None:
         return METHODS["standby"], "A model that never saw this data is ready."
     if case.scope.kind == "people":

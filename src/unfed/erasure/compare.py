@@ -49,7 +49,7 @@ def compare(
         raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
     first, census = open_case(workspace, scope)
     workspace.require_data(first.consortium.view, census, accept)
-    fitting = [method for method in METHODS.values() if scope.kind in method.erases]
+    fitting = [method for method in METHODS.values() if scope.kind in method.erases and method.suits(first)]
     methods = [named(name, first) for name in dict.fromkeys(names) if name != "none"] if names else fitting
     skipped = {method.name: missing for method in methods if (missing := method.lacks(first)) is not None}
 
@@ -141,7 +141,11 @@ def _trained_anew(workspace: Workspace, case: Case, shift: int) -> tuple[Case, f
         for p in case.plans
     ]
     main = Learner(MAIN, trace=Trace.start(case.files, case.settings.erasure.keep, first_round=1))
-    standbys = [Learner("standby", without=frozenset(case.scope.sites))] if case.open_standby else []
+    standbys = (
+        [Learner("standby", without=frozenset(case.scope.sites))]
+        if not METHODS["standby"].lacks(case)
+        else []
+    )
     began = time.perf_counter()
     play(everyone, [main, *standbys], plans, f"seed {plans[0].settings.seed}")
     for learner in (main, *standbys):
@@ -188,9 +192,14 @@ def _measure(case: Case, attempts: dict[str, Attempt], depth: str) -> tuple[list
         is not None
     ):
         columns["drift"], floor = drift[retrain, :-1].tolist(), float(drift[retrain, -1])
+        floor = None if consortium.closed_form else floor  # it has no seed
     if (aucs := attacks(consortium, models, 0)[0].values) is not None:
         columns["mia_auc"] = aucs.tolist()
-    if case.scope.classes and (found := probe(consortium, models).values) is not None:
+    if (
+        case.scope.classes
+        and not consortium.closed_form
+        and (found := probe(consortium, models).values) is not None
+    ):
         columns["probe_auc"], columns["probe_excess"] = found.tolist(), (found - found[retrain]).tolist()
     rows = [
         {key: values[at] for key, values in columns.items() if values[at] is not None}

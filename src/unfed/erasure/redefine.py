@@ -8,6 +8,7 @@ from typing import Literal
 from unfed.audit.utility import Utility, assess, over_budget
 from unfed.data.labels import label_key
 from unfed.erasure import purge
+from unfed.erasure.attempt import successor
 from unfed.erasure.case import Case, Outcome
 from unfed.erasure.methods.retrain import retrain
 from unfed.erasure.scope import class_named
@@ -15,7 +16,7 @@ from unfed.erasure.taxonomy import Change, Sources, new_classes
 from unfed.errors import RefusedError
 from unfed.notebook import Shown
 from unfed.store.classes import ClassBook
-from unfed.store.state import Scope
+from unfed.store.state import Scope, Stored, Version
 from unfed.tasks import Census
 from unfed.training import personal
 from unfed.training.workspace import Accept, Workspace
@@ -78,7 +79,7 @@ def redefine(
             f"No site has training rows labelled {empty[0]!r}. The sites must update their labels first."
         )
     method: Literal["rename", "adapt", "retrain"] = (
-        "rename" if renames else "retrain" if from_scratch else "adapt"
+        "rename" if renames else "retrain" if from_scratch or consortium.closed_form else "adapt"
     )
     lagging = _not_updated(workspace.book, change, consortium.census)
     plan = Redefinition(
@@ -95,46 +96,36 @@ def redefine(
     if not confirm(plan):
         raise RefusedError("Nothing was changed.")
 
-    began, standbys, trace = time.perf_counter(), {}, None
+    began = time.perf_counter()
     if renames:
-        outcome, trace = Outcome(replace(workspace.load(old.model), classes=tuple(sources))), old.trace
-        for site, stored in old.standbys.items():
-            standbys[site] = workspace.put(
-                replace(workspace.load(stored), classes=tuple(sources)), stored.sites
-            )
+        outcome, version = _renamed(workspace, tuple(sources))
     else:
-        start = consortium.with_classes(workspace.load(old.model), sources)
-        case = Case(
-            consortium,
-            workspace.settings,
-            Scope(),
-            workspace.plans(),
-            start,
-            workspace.store.files,
-            lambda: None,
-            None,
-        )
-        outcome = retrain(case) if from_scratch else _adapt(case, relabelled)
+        start, files = consortium.with_classes(workspace.load(old.model), sources), workspace.store.files
+        case = Case(consortium, workspace.settings, Scope(), workspace.plans(), start, files, old.statistics)
+        outcome = _adapt(case, relabelled) if method == "adapt" else retrain(case, old.statistics)
+        version = successor(workspace, case, outcome, "redefinition")
     seconds = time.perf_counter() - began
     [after] = assess(consortium, [outcome.model])
 
-    if (learner := outcome.learner) is not None:
-        model, trace = (
-            workspace.put(outcome.model, learner.sites),
-            learner.trace.save() if learner.trace else None,
-        )
-    else:
-        model = workspace.put(
-            outcome.model, {*old.model.sites, *(() if renames else consortium.sites)}, old.model.residue
-        )
     workspace.record_accepted(view, accepted)
     record = {"sources": sources, "method": method, "rounds": outcome.rounds, "not_updated": lagging}
-    version = workspace.next_version("redefinition", old.rounds, model, standbys, trace)
-    workspace.commit(*consortium.journal, ("redefinition", record), version)
+    workspace.commit(*consortium.journal, ("redefinition", record), version.draft)
     workspace.store.sweep(workspace.state)
     purge.purge_sites(workspace)
     personal.refresh(workspace)
     return replace(plan, status="done", seconds=seconds, rounds=outcome.rounds, after=after)
+
+
+def _renamed(workspace: Workspace, classes: tuple[str, ...]) -> tuple[Outcome, Version]:
+    def renamed(stored: Stored) -> Stored:
+        return workspace.put(replace(workspace.load(stored), classes=classes), stored.sites, stored.residue)
+
+    old = workspace.version
+    standbys = {site: renamed(stored) for site, stored in old.standbys.items()}
+    new = replace(
+        old, number=old.number + 1, reason="redefinition", model=renamed(old.model), standbys=standbys
+    )
+    return Outcome(workspace.load(new.model)), new
 
 
 def _was_adapted(workspace: Workspace) -> bool:

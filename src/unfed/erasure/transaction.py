@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from unfed.erasure import purge
-from unfed.erasure.attempt import Attempt, descends, open_case, untouched_by
+from unfed.erasure.attempt import Attempt, descends, open_case, require_rows, successor, untouched_by
 from unfed.erasure.case import Case, Method
 from unfed.erasure.check import Checker
 from unfed.erasure.choice import choose
@@ -33,9 +33,9 @@ def forget(
     case, census = open_case(workspace, scope)
     method, reason = choose(order.method, case, workspace.state.training_seconds)
     trains = method.uses_data or order.audit == "full"
-    if trains and not case.consortium.sites and not any(found.problem for found in census.values()):
-        raise RefusedError(f"Without {scope} no site has rows to train on, so there would be no model.")
     accepted = workspace.require_data(case.consortium.view, census, order.accept) if trains else {}
+    if trains:
+        require_rows(case)
     plan = Erasure(
         "planned", str(scope), method.name, method.exact, reason, _doomed(workspace, scope, method), people
     )
@@ -85,6 +85,8 @@ def _doomed(workspace: Workspace, scope: Scope, method: Method) -> list[str]:
         doomed.append(f"model version {version.number}, with its scaler and threshold")
         if version.trace:
             doomed.append(f"the logged {version.trace['level']} of every site, since their sum is that model")
+    if version.statistics:
+        doomed.append("all kept statistics that sum any of the erased rows")
     if standbys := [
         s for s, stored in version.standbys.items() if descends(stored, scope) and stored != promoted
     ]:
@@ -116,32 +118,25 @@ def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
 
 
 def _commit(workspace: Workspace, case: Case, result: Attempt, erasure: Erasure, order: Order) -> None:
-    old, learner = workspace.version, result.outcome.learner
     assert erasure.request is not None
-    if learner is None:
-        model = workspace.put(
-            result.model, {*old.model.sites, *case.consortium.sites}, [*old.model.residue, erasure.request]
-        )
-    else:
-        model = workspace.put(result.model, learner.sites)
-    trace = learner.trace.save() if learner and learner.trace else None
-    if model.file == old.model.file and not descends(old.model, case.scope):
-        model, trace = old.model, old.trace
+    old, outcome = workspace.version, replace(result.outcome, model=result.model)
+    new = successor(workspace, case, outcome, f"request {erasure.request}", [erasure.request])
+    if new.model.file == old.model.file and not descends(old.model, case.scope):
+        new = replace(new, model=old.model, trace=old.trace)
     standbys = {
         site: stored
         for site, stored in old.standbys.items()
         if site not in case.scope.sites and not descends(stored, case.scope)
     }
-    version = workspace.next_version(f"request {erasure.request}", old.rounds, model, standbys, trace)
-    kept = {model.file, *(stored.file for stored in standbys.values()), *(trace["files"] if trace else ())}
+    new = replace(new, standbys=standbys)
     record = _record(erasure) | {
         **aliases(workspace.settings, workspace.state, case.scope),
         "override": order.override if erasure.objections else None,
         "model_before": old.model.file,
-        "model_after": model.file,
-        "purged_files": sorted({*old.files} - kept),
+        "model_after": new.model.file,
+        "purged_files": sorted({*old.files} - {*new.files}),
     }
-    workspace.commit(*case.consortium.journal, ("erasure", record), version)
+    workspace.commit(*case.consortium.journal, ("erasure", record), new.draft)
 
 
 def _record(erasure: Erasure) -> dict[str, Any]:
@@ -168,11 +163,7 @@ def _notes(workspace: Workspace, scope: Scope, erasure: Erasure, census: dict[st
         notes.append(f"{erasure.method} ran without {', '.join(erasure.missing_sites)}, as you accepted.")
     if not erasure.exact and erasure.after is not None and erasure.after.pooled is None:
         notes.append("The utility budget could not be checked: no site has audit.min_group holdout rows.")
-    if exports := [
-        body["to"]
-        for body in workspace.state.bodies("export")
-        if body["model"] != workspace.version.model.file
-    ]:
+    if exports := [entry.body["to"] for entry in workspace.state.exports_to_recall(erasure.request or 0)]:
         notes.append(
             f"No erasure reaches an earlier export. Recall those that went to: {', '.join(exports)}."
         )

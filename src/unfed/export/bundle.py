@@ -14,7 +14,8 @@ from torch import nn
 
 from unfed.errors import InputError, RefusedError, unknown
 from unfed.models.architecture import architecture
-from unfed.models.inference import INPUT_LIMIT
+from unfed.models.feed import INPUT_LIMIT
+from unfed.models.fixed.head import Whole
 from unfed.models.model import Model
 from unfed.models.stack import ModuleStack
 from unfed.training.workspace import Workspace
@@ -82,6 +83,8 @@ def _contents(workspace: Workspace, format: str) -> dict[str, bytes]:
     settings, model = workspace.settings, workspace.load(workspace.version.model)
     network = architecture(settings.model, settings.data.input_shape, len(model.classes))
     module = ModuleStack(network, torch.tensor(model.weights)[None]).module
+    if network.features is not None:
+        module = Whole(network.features, module)
     description = json.dumps(_description(workspace, model), indent=2, ensure_ascii=False)
     contents = {DESCRIPTION: description.encode()}
     if format != "onnx":
@@ -115,7 +118,9 @@ def _description(workspace: Workspace, model: Model) -> dict[str, Any]:
             "subtract": model.scaler[0].tolist(),
             "multiply": model.scaler[1].tolist(),
             "clamp": INPUT_LIMIT if schema.kind == "table" else None,
-        },
+        }
+        if model.scaler.size
+        else None,
         "classes": model.classes,
         "threshold": model.threshold if len(model.classes) == 2 else None,
     }

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from unfed.errors import RefusedError
 from unfed.export.columns import add_columns
-from unfed.models.inference import INPUT_LIMIT
+from unfed.models.feed import INPUT_LIMIT
 from unfed.models.model import Model
 from unfed.schema import Schema
 
@@ -33,11 +33,11 @@ class _Predictor(nn.Module):
         self.threshold = model.threshold if len(model.classes) == 2 else None
 
     def forward(self, raw: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = (raw.float() - self.subtract) * self.multiply
-        if raw.is_floating_point():
-            inputs = inputs.masked_fill(inputs.isnan(), 0.0).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-        else:
+        inputs = (raw.float() - self.subtract) * self.multiply if len(self.subtract) else raw
+        if not raw.is_floating_point():
             inputs = inputs.permute(0, 3, 1, 2).contiguous()
+        elif len(self.subtract):
+            inputs = inputs.masked_fill(inputs.isnan(), 0.0).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         probabilities = self.network(inputs).softmax(1)
         if self.threshold is None:
             return probabilities, probabilities.argmax(1)

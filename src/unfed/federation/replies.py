@@ -8,7 +8,8 @@ import numpy as np
 
 from unfed import scores, tasks
 from unfed.federation.conformity import conforms
-from unfed.models.architecture import Architecture, architecture
+from unfed.models.architecture import Architecture, architecture, fixed_features
+from unfed.models.fixed.base import WIDEST, FixedFeatures
 from unfed.models.model import Model
 from unfed.tasks import Task, Update, View
 
@@ -21,6 +22,8 @@ def size_limit(task: Task[Any]) -> int:
         return 2**20 + sum(lane.model.weights.nbytes for lane in task.lanes)
     if isinstance(task, tasks.Gradients):
         return 2**20 + sum(model.weights.nbytes for model in task.models)
+    if isinstance(task, tasks.Statistics):
+        return 2**20 + 4 * (min(WIDEST, _features(task).width) + 2) ** 2
     return 2**30 if isinstance(task, tasks.Features) else 2**28
 
 
@@ -48,6 +51,15 @@ def _fits(task: Any, reply: Any) -> bool:
             schema = task.view.schema
             inputs = (schema.channels if schema.kind == "images" else schema.input_shape[0],)
             return _shapes(reply) == [inputs] * 3 and not ((reply.counts < 0) | (reply.squares < 0)).any()
+        case tasks.Products():
+            used, size = reply.used, len(reply.used) + 1
+            return bool(
+                (used.dtype.name, reply.sums.dtype.name, used.ndim) == ("int64", "float64", 1)
+                and reply.sums.shape == (size * (size + 1) // 2,)
+                and (np.diff(used, prepend=-1, append=_features(task).width) > 0).all()
+                and (len(used) == _features(task).width or _features(task).sparse)
+                and 1 <= reply.sums[0] < 2**40
+            )
         case tasks.Matches():
             return reply.listed.ndim == 1 and reply.listed.shape == reply.already_erased.shape
         case tasks.Sums() if reply.rows:
@@ -74,6 +86,9 @@ def _sums(task: Any) -> Shapes:
     match task:
         case tasks.Track():
             return [(len(task.models),), (len(task.models) - 1,)]
+        case tasks.Calibrate():
+            models, numbers = task.points.shape
+            return [(models,), (models, numbers), (models, numbers, numbers)]
         case tasks.Gradients():
             return [(_network(task.view, model).layout.trainable,) for model in task.models]
         case tasks.Membership():
@@ -85,6 +100,10 @@ def _sums(task: Any) -> Shapes:
     if isinstance(task, tasks.Ablate):
         return [(shape[0],) for shape in hidden]
     return [(classes,), *((classes, shape[0]) for shape in hidden)]
+
+
+def _features(task: tasks.Statistics) -> FixedFeatures:
+    return fixed_features(task.view.model, task.view.schema.input_shape)
 
 
 def _network(view: View, model: Model) -> Architecture:

@@ -12,6 +12,11 @@ from torch import nn
 from unfed.config import ModelSettings
 from unfed.errors import InputError
 from unfed.models import networks
+from unfed.models.fixed.base import FixedFeatures
+from unfed.models.fixed.encoder import Encoder
+from unfed.models.fixed.filters import Filters
+from unfed.models.fixed.head import Head
+from unfed.models.fixed.scorecard import Scorecard
 from unfed.models.resnet import resnet18
 from unfed.models.vit import VisionTransformer
 from unfed.tensors import Array, Layout, Role, Slot
@@ -31,9 +36,11 @@ _ELEMENTWISE = (nn.SiLU, nn.ReLU, nn.GELU, nn.Tanh, nn.ELU, nn.LeakyReLU)
 class Architecture:
     def __init__(self, settings: ModelSettings, shape: tuple[int, ...], outputs: int) -> None:
         self.settings, self.shape, self.outputs = settings, shape, outputs
+        self.features = fixed_features(settings, shape) if settings.closed_form else None
+        """A closed-form model has these, and its template is only the head that reads them."""
         self.template = self._build(seed=0)
         self.layout = _layout(self.template)
-        self.draws_random_numbers = self._try_out()
+        self.draws_random_numbers = self.features is None and self._try_out()
 
     def initial_weights(self, seed: int) -> Array:
         state = self._build(seed).state_dict()
@@ -101,6 +108,8 @@ class Architecture:
         return None
 
     def _build(self, seed: int) -> nn.Module:
+        if self.features is not None:
+            return Head(self.features, self.outputs)
         with global_generator, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if self.settings.kind == "mlp":
@@ -134,23 +143,45 @@ def architecture(settings: ModelSettings, shape: tuple[int, ...], outputs: int) 
         return _shared(settings, shape, outputs)
 
 
+def fixed_features(settings: ModelSettings, shape: tuple[int, ...]) -> FixedFeatures:
+    with _building:
+        return _features(settings.encoder, shape)
+
+
 _building = threading.RLock()
 
 
+@cache
+def _features(encoder: str | None, shape: tuple[int, ...]) -> FixedFeatures:
+    if encoder is None:
+        return Filters(shape) if len(shape) > 1 else Scorecard(shape[0])
+    with global_generator, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return Encoder(encoder, _own(encoder, input_shape=shape), shape)
+
+
 def _custom(path: str, shape: tuple[int, ...], outputs: int) -> nn.Module:
+    module = _own(path, input_shape=shape, classes=outputs)
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise InputError(f"{path} must return an nn.Module with weights to train.")
+    return module
+
+
+def _own(path: str, input_shape: tuple[int, ...], **more: int) -> nn.Module:
     module_name, _, function = path.partition(":")
+    call = f"{function}({', '.join(['input_shape', *more])})"
     try:
-        module = getattr(importlib.import_module(module_name), function)(shape, outputs)
+        module = getattr(importlib.import_module(module_name), function)(input_shape, *more.values())
     except Exception as error:
         raise InputError(
             f"Can't build the model {path}: {error}. It must be importable from the project's folder, "
-            f"and {function}(input_shape, classes) must return an nn.Module."
+            f"and {call} must return an nn.Module."
         ) from error
-    if not isinstance(module, nn.Module) or not any(p.requires_grad for p in module.parameters()):
-        raise InputError(f"{path} must return an nn.Module with weights to train.")
+    if not isinstance(module, nn.Module):
+        raise InputError(f"In {path}, {call} must return an nn.Module, not a {type(module).__name__}.")
     if any(map(nn.parameter.is_lazy, module.parameters())):
         with torch.no_grad():
-            module.eval()(torch.zeros(2, *shape))
+            module.eval()(torch.zeros(2, *input_shape))
     return module.float().cpu()
 
 

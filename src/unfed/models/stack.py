@@ -106,7 +106,7 @@ class ModuleStack:
         self.leaves: list[Tensor] = []
         self._slots = architecture.layout.slots
         # A user's module may call `view` on its feature maps, which needs the ordinary memory order.
-        self._channels_last = ":" not in architecture.settings.kind
+        self._channels_last = architecture.settings.own_code is None
         tensors = self.module.state_dict(keep_vars=True)
         for slot in self._slots:
             tensors[slot.name].data = weights[0, slot.span].view(slot.shape).to(tensors[slot.name].dtype)

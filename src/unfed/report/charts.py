@@ -8,7 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from unfed.report.style import BLUE, GREY, INK, MUTED, ORANGE, rendered, styled
+from unfed.report.effects import Effect
+from unfed.report.style import BLUE, CLASS_COLOURS, GREY, INK, MUTED, ORANGE, rendered, short, styled
+from unfed.report.words import count
+from unfed.tensors import Array
 from unfed.training.tracking import History
 
 _CURVES = {
@@ -57,13 +60,54 @@ def audit(test: Mapping[str, Any]) -> bytes:
             axes.errorbar(test[key], height, xerr=reach, fmt=marker, color=colour, capsize=3, elinewidth=1)
             place = (test[key], height)
             axes.annotate(f"{test[key]:.3f}", place, (0, 6), textcoords="offset points", ha="center", size=8)
-        axes.set_yticks([0, 1, 2], [f"{len(retrains)} retrains", "result", "untouched"], color=INK)
+        axes.set_yticks([0, 1, 2], [count(len(retrains), "retrain"), "result", "untouched"], color=INK)
         axes.set(ylim=(-0.6, 2.8))
         axes.margins(x=0.1)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         return _svg(axes)
+
+
+def effect(found: Effect, reach: float) -> bytes:
+    """One column. A number's axis is stretched where the rows lie, so that no rare extreme takes it over."""
+    with styled():
+        axes = Figure((2.75, 1.9), layout="constrained").add_subplot()
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        if found.shares is None:
+            places, ticks = np.arange(len(found.labels), dtype=float), dict(enumerate(found.labels))
+            slanted = sum(map(len, found.labels)) > 24
+            axes.set_xlim(-0.5, len(places) - 0.5)
+        else:
+            widths = np.sqrt(found.shares)
+            places = (np.cumsum(widths) - widths / 2) / widths.sum()
+            ticks, slanted = _spaced(places, found.labels), False
+            axes.set_xlim(-0.02, 1.02 if found.missing is None else 1.3)
+        for at, curve in enumerate(found.values[: len(CLASS_COLOURS)]):
+            style = "o" if found.shares is None else ".-"
+            axes.plot(places, curve, style, color=CLASS_COLOURS[at], linewidth=1.3, markersize=5)
+            if found.missing is not None:
+                axes.plot(1.17, found.missing[at], "D", color=CLASS_COLOURS[at], markersize=4)
+        where, labels = [*places[[*ticks]]], [short(label, 14) for label in ticks.values()]
+        if found.missing is not None:
+            where, labels = [*where, 1.17], [*labels, "missing"]
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        axes.set_xticks(where, labels, size=8, **slant)
+        axes.set_ylim(-reach, reach)
+        axes.yaxis.set_major_locator(MaxNLocator(4, symmetric=True))
+        axes.tick_params(axis="y", labelsize=8)
+        axes.grid(axis="y")
+        return _svg(axes)
+
+
+def _spaced(places: Array, labels: list[str]) -> dict[int, str]:
+    """As many of the labels as fit side by side."""
+    kept: dict[int, str] = {}
+    edge = -np.inf
+    for at, (place, label) in enumerate(zip(places, labels, strict=True)):
+        if place - (half := 0.021 * len(label) + 0.02) >= edge:
+            kept[at], edge = label, place + half
+    return kept
 
 
 def _mark(axes: Axes, marks: Mapping[int, str]) -> None:

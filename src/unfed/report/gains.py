@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from unfed.errors import RefusedError
 from unfed.tasks import Rows
-from unfed.training.comparison import ALONE, compare_strategies
+from unfed.training.comparison import alone
 from unfed.training.workspace import Workspace
 
 
@@ -37,10 +37,9 @@ def measure(workspace: Workspace) -> Gains:
     # With two classes, accuracy would depend on a threshold that the lone models have not tuned.
     figure = "auc" if len(consortium.classes) == 2 else "accuracy"
     training = workspace.settings.training.model_copy(update={"rounds": version.rounds})
-    [alone] = compare_strategies(consortium, training, [ALONE])
     together = consortium.evaluate([workspace.load(version.model)], Rows("holdout"), consortium.sites)
     found = []
-    for site, own in alone["sites"].items():
+    for site, own in alone(consortium, training)["sites"].items():
         if (shared := together.at(site, 0)) and None not in (pair := (own[figure], getattr(shared, figure))):
             found.append(Gain(site, shared.rows, *pair))
     if not found:

@@ -15,6 +15,7 @@ from unfed.durable import write_durably
 from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.report import charts, lineage, requests, words
+from unfed.report.effects import effects
 from unfed.report.gains import Gains, measure
 from unfed.report.gradcam import gallery
 from unfed.report.rehearsals import rehearsal
@@ -58,7 +59,8 @@ def write(
             left_out[part] = _without_paths(str(error), workspace)
             return None
 
-    has_images = workspace.settings.data.kind == "images"
+    model, has_images = workspace.settings.model, workspace.settings.data.kind == "images"
+    is_scorecard = model.closed_form and not (has_images or model.encoder)
     page = (
         _templates()
         .get_template("page.html")
@@ -72,12 +74,13 @@ def write(
             headline=requests.headline(dossiers),
             cautions=requests.cautions(dossiers),
             steps=lineage.steps(state),
-            history=optional("Training curves", lambda: _history(workspace)),
+            history=None if model.closed_form else optional("Training curves", lambda: _history(workspace)),
+            effects=effects(workspace) if is_scorecard else [],
             marks=lineage.marks(state),
             gains=optional("Each site's gain", lambda: _gains(workspace, gains)),
             rehearsals=rehearsals,
             gradcam=optional("Grad-CAM", lambda: _gradcam(workspace, images, gradcam))
-            if has_images
+            if has_images and not model.closed_form
             else None,
             papers=_papers(workspace),
             left_out=left_out,

@@ -29,20 +29,14 @@ def dossiers(state: State) -> list[Dossier]:
     for entry in state.entries:
         if "request" in entry.body:
             own[entry.body["request"], entry.kind].append(entry)
-    exports = [entry for entry in state.entries if entry.kind == "export"]
     found = []
     for number, request in state.requests.items():
         policy, erasure = _last(own[number, "policy"]), _last(own[number, "erasure"])
         closing = _last(own[number, "purge"] + own[number, "withdrawal"])
-        older = [
-            copy
-            for copy in exports
-            if erasure and copy.number < erasure.number and copy.body["model"] != erasure.body["model_after"]
-        ]
         stops = [entry.body for entry in own[number, "stop"]]
         lingers = state.version is not None and number in state.version.model.residue
         bodies = policy.body if policy else None, stops, erasure.body if erasure else None
-        found.append(Dossier(request, *bodies, closing, lingers, older))
+        found.append(Dossier(request, *bodies, closing, lingers, state.exports_to_recall(number)))
     return found
 
 

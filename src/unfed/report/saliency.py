@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from unfed.errors import InputError
 from unfed.models.architecture import Architecture
-from unfed.models.inference import Feed, gather, log_softmax
+from unfed.models.feed import Feed, gather
+from unfed.models.inference import log_softmax
 from unfed.models.model import Model
 from unfed.models.stack import ModuleStack
 from unfed.models.vit import VisionTransformer
@@ -28,6 +29,10 @@ class Explained:
 
 
 def require_convolution(architecture: Architecture) -> None:
+    if architecture.features is not None:
+        raise InputError(
+            "Grad-CAM follows gradients through learned feature maps, and a closed-form model has none."
+        )
     if not any(isinstance(layer, nn.Conv2d) for layer in architecture.template.modules()):
         raise InputError(
             f"Grad-CAM needs a model with a convolution, and {architecture.settings.kind} has none. "

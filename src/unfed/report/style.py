@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 INK, MUTED, RULE = "#1c2530", "#5b6775", "#dde2e8"
 BLUE, ORANGE, GREY = "#1f5fa8", "#c2571a", "#98a3b0"
+CLASS_COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", "#b8860b", "#17a2b8", "#c2185b", MUTED)
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _STYLE = {

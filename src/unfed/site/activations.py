@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from unfed.models.architecture import Architecture
-from unfed.models.inference import Feed, gather
+from unfed.models.feed import Feed, gather
 from unfed.models.model import Model
 from unfed.models.stack import ModuleStack
 from unfed.site.holdings import Sample
-from unfed.site.workers import check_interrupt
 from unfed.tasks import Sums
 from unfed.tensors import Array
+from unfed.workers import check_interrupt
 
 _BLOCK = 64
 

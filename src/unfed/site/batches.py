@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfed.models.inference import Feed, gather
-from unfed.site.workers import check_interrupt
+from unfed.models.feed import Feed, gather
 from unfed.tensors import Array
+from unfed.workers import check_interrupt
 
 _CHUNK_NUMBERS = 2**20
 

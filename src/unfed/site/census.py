@@ -11,6 +11,7 @@ from unfed.errors import InputError
 from unfed.site.holdings import Holdings, Seen
 from unfed.site.state import SiteState
 from unfed.tasks import Census, FindPeople, Matches, Rows, View
+from unfed.tensors import digest
 
 
 def census(seen: Seen, min_group: int) -> Census:
@@ -28,12 +29,24 @@ def census(seen: Seen, min_group: int) -> Census:
         forgotten_training_rows=len(seen.sample(Rows(side="forgotten"), classes)),
         rows=int((seen.present & ~seen.forgotten).sum()),
         forgotten_rows=int((seen.present & seen.forgotten).sum()),
+        fingerprints=_fingerprints(seen, classes, min_group) if seen.view.model.closed_form else {},
         left_out={
             label: int(count)
             for label, name, count in zip(records.label_names, seen.classes, by_label, strict=False)
             if name is None and count
         },
     )
+
+
+def _fingerprints(seen: Seen, classes: tuple[str, ...], min_group: int) -> dict[str, str]:
+    """A class's statistics are a group of their own, so one below the minimum has none."""
+    sample = seen.sample(Rows(), classes)
+    seals = seen.holdings.seals()[sample.feed.rows]
+    return {
+        name: digest(seals[sample.targets == at])
+        for at, name in enumerate(classes)
+        if sample.counts[at] >= max(1, min_group)
+    }
 
 
 def nothing_retained(state: SiteState, view: View) -> bool:

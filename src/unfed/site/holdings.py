@@ -10,7 +10,7 @@ from unfed.data.labels import label_key
 from unfed.data.records import Records
 from unfed.errors import InputError
 from unfed.keys import key
-from unfed.models.inference import Feed
+from unfed.models.feed import Feed
 from unfed.site import hashing
 from unfed.site.state import Roster, SiteState
 from unfed.tasks import Rows, View
@@ -83,6 +83,8 @@ class Seen:
         self._by_key = {label_key(label): name for label, name in view.classes_of.items()}
         self._erased_keys = set(map(label_key, view.erased_labels))
         self._samples: dict[tuple[str, str, tuple[str, ...]], Sample] = {}
+        self.codes: dict[Rows, list[torch.Tensor]] = {}
+        """A closed-form model's features never change, so rows that are scored again are encoded once."""
 
         self.classes = self._classes(records.label_names)
         self.present = np.array([name is not None for name in self.classes])[records.labels]

@@ -6,14 +6,15 @@ from itertools import groupby
 import numpy as np
 
 from unfed.models.architecture import architecture
+from unfed.models.fixed.encoding import by_model, encode, heads
 from unfed.models.inference import log_softmax, logits
 from unfed.models.model import Model
 from unfed.models.stack import widest
 from unfed.scores import tally
 from unfed.site.holdings import Sample, Seen
-from unfed.site.workers import check_interrupt
 from unfed.tasks import Evaluate, Moments, Rows, Sums, Tallies, Track
 from unfed.tensors import Array
+from unfed.workers import check_interrupt
 
 
 def outputs(seen: Seen, models: Sequence[Model], rows: Rows) -> Iterator[tuple[Model, Sample, Array]]:
@@ -21,6 +22,13 @@ def outputs(seen: Seen, models: Sequence[Model], rows: Rows) -> Iterator[tuple[M
     for classes, group in groupby(models, lambda model: model.classes):
         alike, sample = list(group), seen.sample(rows, classes)
         network = architecture(seen.view.model, seen.view.schema.input_shape, len(classes))
+        if (features := network.features) is not None:
+            if rows not in seen.codes:
+                seen.codes[rows] = encode(features, sample.feed, lambda codes: codes)
+            apply = heads(features, alike, sample.feed.features.device)
+            for model, found in zip(alike, by_model([*map(apply, seen.codes[rows])], alike), strict=True):
+                yield model, sample, found
+            continue
         for start in range(0, len(alike), width := widest(network)):
             check_interrupt()
             some = alike[start : start + width]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,17 +16,18 @@ from unfed.models.architecture import Architecture, architecture
 from unfed.models.inference import choose_device
 from unfed.models.model import Model
 from unfed.schema import Schema
-from unfed.site import activations, attacks, gradients, scoring
+from unfed.site import activations, attacks, gradients, scoring, statistics
 from unfed.site.census import census, find_people, nothing_retained
 from unfed.site.holdings import Holdings, Sample, Seen
 from unfed.site.state import SiteState
 from unfed.site.trainer import Job, train
-from unfed.site.workers import cores, spread
 from unfed.tasks import Lane, Rows, Task, View
-from unfed.tensors import digest
+from unfed.workers import cores, spread
 
 # How many bytes of replies may be held before the coordinator has taken them.
 _WAVE_BYTES = 2**26
+
+Signed = TypeVar("Signed", tasks.Update, tasks.Products)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class SiteSetup:
     min_group: int = 0
     """It trains on and reports on no fewer rows than this, whatever a task says."""
     allows_standbys: bool = True
+    allows_statistics: bool = True
     independent: bool = False
     """Whether it has an operator of its own. It then signs its updates, and always keeps a personal model."""
 
@@ -81,6 +83,10 @@ class Site:
                 return attacks.membership(task, self.see(task.view))
             case tasks.Gradients() | tasks.Activations() | tasks.Ablate() | tasks.Features():
                 return self._look_into(task)
+            case tasks.Statistics():
+                return self.signed(self._statistics(task), task.round)
+            case tasks.Calibrate():
+                return statistics.calibration(task, self.see(task.view))
             case tasks.Personalise():
                 return self._personalise(task)
             case tasks.FindPeople():
@@ -95,8 +101,8 @@ class Site:
     def see(self, view: View) -> Seen:
         if self._seen is not None and (self._seen.view is view or self._seen.view == view):
             return self._seen
-        if ":" in view.model.kind and view.model.kind != self.setup.own_model:
-            raise RefusedError(f"Site {self.name} has not agreed to run {view.model.kind}.")
+        if view.model.own_code not in (None, self.setup.own_model):
+            raise RefusedError(f"Site {self.name} has not agreed to run {view.model.own_code}.")
         self._check_columns(view.schema.label, view.schema.id)
         self._seen = Seen(self._hold(view), view)
         return self._seen
@@ -107,14 +113,14 @@ class Site:
         holdout: Sample | None = seen.sample(Rows("holdout"), classes) if lane.recipe.score_holdout else None
         if holdout is not None and len(holdout) < view.min_group:
             holdout = None
-        if len(sample) < max(1, self.setup.min_group):
+        if len(sample) < max(1, self.setup.min_group) or view.model.closed_form:
             return None
         return Job(self.name, lane, _architecture(view, lane.model), sample, holdout)
 
-    def signed(self, update: tasks.Update, number: int) -> tasks.Update:
+    def signed(self, update: Signed, number: int) -> Signed:
         if not self.setup.independent:
             return update
-        signature = signatures.sign(self.state.signing_key, self.name, number, digest(update.delta))
+        signature = signatures.sign(self.state.signing_key, self.name, number, update.digest)
         return replace(update, signature=signature)
 
     def _check_columns(self, label: str | None, id: str | None) -> None:
@@ -154,11 +160,21 @@ class Site:
         return self._about_itself(census(seen, self.setup.min_group))
 
     def _about_itself(self, found: tasks.Census) -> tasks.Census:
-        found = replace(found, allows_standbys=self.setup.allows_standbys)
+        found = replace(
+            found, allows_standbys=self.setup.allows_standbys, allows_statistics=self.setup.allows_statistics
+        )
         if not self.setup.independent:
             return found
         key, waiting = signatures.public_key(self.state.signing_key), len(self.state.waiting_people())
         return replace(found, public_key=key, wants_personal_model=True, waiting_people=waiting)
+
+    def _statistics(self, task: tasks.Statistics) -> tasks.Products:
+        if not self.setup.allows_statistics:
+            raise RefusedError(f"Site {self.name} has not agreed to send closed-form statistics.")
+        seen = self.see(task.view)
+        if seen.sample(Rows(), (task.of,)).counts[0] < max(1, self.setup.min_group):
+            raise RefusedError(f"Site {self.name} has fewer rows of that class than its minimum group.")
+        return statistics.statistics(task, seen)
 
     def _look_into(
         self, task: tasks.Gradients | tasks.Activations | tasks.Ablate | tasks.Features
@@ -209,8 +225,9 @@ def serve(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[object]:
                 for (site, task), lanes in zip(training, jobs, strict=True)
             )
         else:
-            heavy = getattr(getattr(wave[0][1], "view", None), "model", None)
-            small = heavy is None or heavy.kind == "mlp"
+            model = getattr(getattr(wave[0][1], "view", None), "model", None)
+            # Fixed features spread each site's rows over the cores themselves.
+            small = model is None or model.kind == "mlp" or model.closed_form
             yield from spread(_answer, wave, together=not small, small=small)
 
 
@@ -230,7 +247,7 @@ def _waves(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[Sequence[tupl
             size += sum(lane.model.weights.nbytes for lane in task.lanes)
         elif isinstance(task, tasks.Gradients):
             size += sum(model.weights.nbytes for model in task.models)
-        elif isinstance(task, tasks.Features):  # a square matrix for each model
+        elif isinstance(task, tasks.Features | tasks.Statistics):  # square matrices
             size += _WAVE_BYTES
         if end == len(requests) or (size >= _WAVE_BYTES and end - start >= cores()):
             yield requests[start:end]

@@ -18,9 +18,9 @@ from unfed.models.stack import ModuleStack, Stack, stack, widest
 from unfed.site.batches import Schedule, chunks, deal
 from unfed.site.descent import Descent, gradient, loss_weights, trust
 from unfed.site.holdings import Sample
-from unfed.site.workers import cores, spread
 from unfed.tasks import Lane, Recipe, Update
 from unfed.tensors import Array
+from unfed.workers import cores, spread
 
 # Fixed, since a lane's last bits must not depend on how many rows its neighbours have.
 _BLOCK = 128

@@ -21,6 +21,12 @@ class Files:
         write_durably(self.path(digest), content)
         return digest
 
+    def read(self, digest: str) -> bytes:
+        content = self.path(digest).read_bytes() if self.path(digest).is_file() else b""
+        if hashlib.sha256(content).hexdigest() != digest:
+            self.checked(digest)
+        return content
+
     def checked(self, digest: str) -> Path:
         if (fault := self.fault(digest)) is not None:
             raise RefusedError(f"{fault} Restore it from a backup.")

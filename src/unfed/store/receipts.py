@@ -97,9 +97,6 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
     last = [purge, *late][-1]
     earlier = state.entries[: purge.number]
     version = next(entry.body for entry in reversed(earlier) if entry.kind == "version")
-    exports = [
-        entry for entry in earlier if entry.kind == "export" and entry.body["model"] != erasure["model_after"]
-    ]
     return {
         "project": state.project,
         "request": request.number,
@@ -135,6 +132,8 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
             "confirmed_late": confirmed_late,
             "unconfirmed": [site for site in missed if site not in confirmed_late],
         },
-        "exports_to_recall": [{"time": entry.time, **entry.body} for entry in exports],
+        "exports_to_recall": [
+            {"time": entry.time, **entry.body} for entry in state.exports_to_recall(request.number)
+        ],
         "ledger": {"entries": last.number, "head": last.hash},
     }

@@ -1,10 +1,10 @@
 """A project's state, which is nothing but its ledger read from the start."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from unfed.store.classes import ClassBook
-from unfed.store.ledger import Entry
+from unfed.store.ledger import Draft, Entry
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,24 @@ class Version:
     standbys: dict[str, Stored]
     trace: dict[str, Any] | None
     """The log of updates: its level, its first round and its files. It descends from all that the model does."""
+    statistics: dict[str, str] = field(default_factory=dict)
+    """Of a closed-form model: the files of statistics, by the fingerprint of the rows that each sums."""
+    ridge: float | None = None
 
     @property
     def files(self) -> list[str]:
         logged = self.trace["files"] if self.trace else []
-        return [self.model.file, *(standby.file for standby in self.standbys.values()), *logged]
+        standbys = [standby.file for standby in self.standbys.values()]
+        return list(dict.fromkeys([self.model.file, *standbys, *logged, *self.statistics.values()]))
 
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "Version":
         standbys = {site: Stored(**stored) for site, stored in body["standbys"].items()}
-        return cls(
-            body["number"], body["reason"], body["rounds"], Stored(**body["model"]), standbys, body["trace"]
-        )
+        return replace(cls(**body), model=Stored(**body["model"]), standbys=standbys)
+
+    @property
+    def draft(self) -> Draft:
+        return "version", asdict(self)
 
 
 @dataclass(frozen=True)
@@ -167,6 +173,16 @@ class State:
 
     def tokens(self, *statuses: str) -> tuple[str, ...]:
         return tuple(scope.token for scope in self.scopes(*statuses) if scope.token)
+
+    def exports_to_recall(self, request: int) -> list[Entry]:
+        """The copies of other models that were made before that request's erasure, which can't reach them."""
+        erasures = [e for e in self.entries if e.kind == "erasure" and e.body["request"] == request]
+        return [
+            entry
+            for erasure in erasures
+            for entry in self.entries[: erasure.number]
+            if entry.kind == "export" and entry.body["model"] != erasure.body["model_after"]
+        ]
 
     @property
     def residue(self) -> list[Scope]:

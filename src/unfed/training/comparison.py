@@ -2,34 +2,74 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, get_args
 
-from unfed.config import Strategy, TrainingSettings
-from unfed.errors import unknown
+from unfed.config import CLOSED_FORM, DEFAULTS_BY_KIND, ModelSettings, Strategy, TrainingSettings
+from unfed.errors import UnfedError, unknown
+from unfed.federation import run_all
 from unfed.models.model import Model
-from unfed.tasks import TEST_SITE, Rows
+from unfed.tasks import TEST_SITE, Rows, Survey
 from unfed.training.consortium import Consortium
 from unfed.training.rounds import Learner, Plan, play, play_round
 from unfed.training.tracking import MAIN, History, Tracker
 
 ALONE = "alone"
-NAMES = (*get_args(Strategy), ALONE)
+NAMES = (*get_args(Strategy), CLOSED_FORM, ALONE)
 _HELD_BYTES = 2**26
 
 
 def compare_strategies(
-    consortium: Consortium, settings: TrainingSettings, names: Sequence[str]
+    consortium: Consortium, settings: TrainingSettings, names: Sequence[str], skipped: dict[str, str]
 ) -> list[dict[str, Any]]:
+    """A closed-form row that was not asked for by name, and can't be had, goes to `skipped` with the reason."""
     for name in names:
         if name not in NAMES:
             raise unknown("strategy", name, NAMES)
-    return [
-        _alone(consortium.unrecorded(), settings)
-        if name == ALONE
-        else _federated(consortium.unrecorded(), settings.model_copy(update={"strategy": name}))
-        for name in dict.fromkeys(names or NAMES)
-    ]
+    rows = []
+    for name in dict.fromkeys(names or NAMES):
+        if name == ALONE:
+            rows.append(alone(consortium, settings))
+        elif name != CLOSED_FORM:
+            rows.append(
+                _federated(
+                    _training(consortium, closed_form=False), settings.model_copy(update={"strategy": name})
+                )
+            )
+        else:
+            try:
+                rows.append(_closed_form(_training(consortium, closed_form=True), settings))
+            except UnfedError as error:
+                if names:
+                    raise
+                skipped[name] = str(error)
+    return rows
+
+
+def _training(consortium: Consortium, *, closed_form: bool) -> Consortium:
+    """The same sites under the project's own model if it is of that family, or else under the family's default."""
+    if consortium.closed_form == closed_form:
+        return consortium.unrecorded()
+    kind = CLOSED_FORM if closed_form else DEFAULTS_BY_KIND[consortium.view.schema.kind]["model"]["kind"]
+    view = replace(consortium.view, model=ModelSettings(kind=kind, hidden=consortium.view.model.hidden))
+    census = dict(run_all(consortium.federation, dict.fromkeys(consortium.census, Survey(view))))
+    return replace(consortium.unrecorded(), view=view, census=census)
+
+
+def _closed_form(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
+    learner = Learner(MAIN)
+    entry = play_round(consortium, [learner], Plan(1, settings, consortium.sites), "rehearsal")
+    accuracy, auc = _global(consortium, [learner.trained()])
+    row = {
+        "method": CLOSED_FORM,
+        "seconds": entry["seconds"],
+        "rounds": 1,
+        "global_accuracy": accuracy,
+        "global_auc": auc,
+    }
+    at_sites = _at_sites(consortium, dict.fromkeys(consortium.sites, learner.trained()))
+    return {name: value for name, value in row.items() if value is not None} | {"sites": at_sites}
 
 
 def _federated(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
@@ -65,11 +105,14 @@ def _federated(consortium: Consortium, settings: TrainingSettings) -> dict[str, 
     return {name: value for name, value in row.items() if value is not None}
 
 
-def _alone(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
+def alone(consortium: Consortium, settings: TrainingSettings) -> dict[str, Any]:
     """Each site trains for as many epochs as it would on average in the consortium, on its own rows only."""
-    sites, began = consortium.sites, time.perf_counter()
+    consortium, began = consortium.unrecorded(), time.perf_counter()
+    sites = tuple(
+        s for s in consortium.sites if not consortium.closed_form or consortium.census[s].fingerprints
+    )
     share = min(1.0, (settings.sites_per_round or len(sites)) / len(sites))
-    rounds = max(1, round(settings.rounds * share))
+    rounds = 1 if consortium.closed_form else max(1, round(settings.rounds * share))
     own = settings.model_copy(update={"strategy": "fedavg", "lr_decay": settings.lr_decay ** (1 / share)})
     learners = {site: Learner(site, without=frozenset(sites) - {site}) for site in sites}
     play(

@@ -8,7 +8,8 @@ import numpy as np
 
 from unfed import scores
 from unfed.federation import Federation, run_all, unanswered
-from unfed.models.architecture import Architecture, architecture
+from unfed.models.architecture import Architecture, architecture, fixed_features
+from unfed.models.fixed.base import FixedFeatures
 from unfed.models.model import Model
 from unfed.progress import Progress
 from unfed.store.ledger import Draft
@@ -78,6 +79,14 @@ class Consortium:
 
     def architecture(self, classes: Sequence[str]) -> Architecture:
         return architecture(self.view.model, self.view.schema.input_shape, len(classes))
+
+    @property
+    def closed_form(self) -> bool:
+        return self.view.model.closed_form
+
+    @property
+    def features(self) -> FixedFeatures:
+        return fixed_features(self.view.model, self.view.schema.input_shape)
 
     def ask(self, task: Task[R], sites: Iterable[str]) -> Iterator[tuple[str, R]]:
         tasks = dict.fromkeys(sites, task)

@@ -1,11 +1,12 @@
-"""Personal models: one more local training from the current model, kept at the site."""
+"""Personal models: the current model, moved towards one site's data and kept at the site."""
 
 from collections.abc import Sequence
 
 from unfed.errors import RefusedError
 from unfed.federation import unanswered
-from unfed.tasks import Personalise
+from unfed.tasks import Lane, Personalise, Recipe, Rows
 from unfed.training import strategies
+from unfed.training.closed_form.fitting import personal_models
 from unfed.training.consortium import Consortium
 from unfed.training.rounds import Learner, Plan, lane
 from unfed.training.workspace import Workspace
@@ -15,6 +16,8 @@ def personalise(
     workspace: Workspace, consortium: Consortium, sites: Sequence[str]
 ) -> dict[str, float | None]:
     """Returns each personal model's accuracy on its site's holdout rows."""
+    if consortium.closed_form:
+        return _hand_over(workspace, consortium, sites)
     version, settings = workspace.version, workspace.plans()[-1].settings
     learner = Learner("personal", workspace.load(version.model), scored=True)
     plan = Plan(version.rounds + 1, settings, consortium.sites)
@@ -22,6 +25,23 @@ def personalise(
     task = Personalise(consortium.view, sent, version.model.file)
     replies = consortium.federation.run(dict.fromkeys(sites, task))
     return {site: reply.holdout_accuracy for site, reply in replies}
+
+
+def _hand_over(workspace: Workspace, consortium: Consortium, sites: Sequence[str]) -> dict[str, float | None]:
+    """Solved here, since a site that was sent the pooled statistics could take its own from them."""
+    version = workspace.version
+    assert version.ridge is not None
+    members = [site for site in version.model.sites if site in consortium.sites]
+    willing = [site for site in sites if consortium.census[site].fingerprints]
+    found = {}
+    for site, model in personal_models(
+        consortium, members, willing, workspace.archive(), version.ridge
+    ).items():
+        lane = Lane(consortium.with_threshold(model, [site]), Recipe(0, 1, 0.0), seed=0)
+        if dict(consortium.federation.run({site: Personalise(consortium.view, lane, version.model.file)})):
+            figures = consortium.evaluate([lane.model], Rows("holdout"), [site]).figures(0)
+            found[site] = figures.accuracy if figures else None
+    return found
 
 
 def refresh(workspace: Workspace, consortium: Consortium | None = None) -> dict[str, float | None]:

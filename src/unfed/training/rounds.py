@@ -13,10 +13,15 @@ from unfed.models.model import Model
 from unfed.tasks import Lane, Recipe
 from unfed.tensors import Array
 from unfed.training import strategies
+from unfed.training.closed_form.archive import Archive
+from unfed.training.closed_form.fitting import fit
 from unfed.training.consortium import Consortium
 from unfed.training.priors import Priors
 from unfed.training.trace import Trace
 from unfed.training.tray import Tray, collect
+
+Played = tuple[dict[str, dict[str, Any]], set[str]]
+"""Each lane's part of the ledger entry, and the sites that gave no good reply."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,9 @@ class Learner:
     sites: set[str] = field(default_factory=set)
     """The sites that it descends from."""
     trace: Trace | None = None
+    archive: Archive | None = None
+    ridge: float | None = None
+    """The strength that a closed-form model chose."""
     trainable: Array | None = None
     scored: bool = False
     """Whether sites report their locally trained model's accuracy."""
@@ -92,8 +100,35 @@ def play_round(
     replay: bool = False,
 ) -> dict[str, Any]:
     """Advance each learner by one round, and return the round's ledger entry, which is now in the journal."""
-    began, settings = time.perf_counter(), plan.settings
-    recipe = recipe or strategies.recipe(settings, plan.number)
+    began = time.perf_counter()
+    if consortium.closed_form:
+        lanes, silent = _solve(consortium, learners, plan, replay)
+    else:
+        recipe = recipe or strategies.recipe(plan.settings, plan.number)
+        lanes, silent = _descend(consortium, learners, plan, recipe, replay)
+    entry: dict[str, Any] = {"purpose": purpose, "number": plan.number, "lanes": lanes}
+    if silent or plan.silent:
+        entry["silent"] = sorted({*silent, *plan.silent})
+    entry["seconds"] = round(time.perf_counter() - began, 4)
+    consortium.journal.append(("round", entry))
+    return entry
+
+
+def _solve(consortium: Consortium, learners: Sequence[Learner], plan: Plan, replay: bool) -> Played:
+    lanes, silent = dict[str, dict[str, Any]](), set[str]()
+    for learner in learners:
+        if members := sorted({*plan.sites} & {*consortium.sites} - learner.without - {*plan.silent}):
+            found = fit(consortium, members, learner.archive, plan.number, everyone=replay)
+            learner.model, learner.sites, learner.ridge = found.model, {*found.sites}, found.ridge
+            lanes |= found.lanes
+            silent |= {*members} - learner.sites
+    return lanes, silent
+
+
+def _descend(
+    consortium: Consortium, learners: Sequence[Learner], plan: Plan, recipe: Recipe, replay: bool
+) -> Played:
+    settings = plan.settings
     able = {*consortium.sites, *(consortium.holders if recipe.mislabel_forgotten else ())}
     at_site: dict[str, list[Tray]] = defaultdict(list)
     trays: dict[Learner, Tray] = {}
@@ -115,12 +150,7 @@ def play_round(
     lanes = {}
     for learner, tray in trays.items():
         learner.model, lanes[learner.name] = tray.close(plan.number)
-    entry: dict[str, Any] = {"purpose": purpose, "number": plan.number, "lanes": lanes}
-    if silent or plan.silent:
-        entry["silent"] = sorted({*silent, *plan.silent})
-    entry["seconds"] = round(time.perf_counter() - began, 4)
-    consortium.journal.append(("round", entry))
-    return entry
+    return lanes, silent
 
 
 def play(consortium: Consortium, learners: Sequence[Learner], plans: Iterable[Plan], purpose: str) -> None:

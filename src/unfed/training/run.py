@@ -6,10 +6,11 @@ on the same model as one that was never stopped.
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from unfed.errors import RefusedError
+from unfed.models.model import Model
 from unfed.notebook import Shown
 from unfed.scores import Figures
 from unfed.store.ledger import Draft
@@ -48,14 +49,17 @@ def train(workspace: Workspace, accept: Accept) -> Trained:
     if not consortium.sites:
         raise RefusedError("No site has rows to train on.")
     done, began = len(workspace.state.rounds), time.perf_counter()
-    run = _Run(workspace, consortium, joining)
-    run.rebuild_standbys()
-    run.play(range(done + 1, workspace.settings.training.rounds + 1))
-    consortium = run.consortium
+    if consortium.closed_form:
+        model = _fit(workspace, consortium, joining)
+    else:
+        run = _Run(workspace, consortium, joining)
+        run.rebuild_standbys()
+        run.play(range(done + 1, workspace.settings.training.rounds + 1))
+        model, consortium = run.main.trained(), run.consortium
     personal_accuracy = personal.refresh(workspace, consortium)
     seconds = time.perf_counter() - began
 
-    model, version = run.main.trained(), workspace.version
+    version = workspace.version
     holdout = consortium.evaluate([model], Rows("holdout"))
     test = consortium.evaluate([model], Rows("holdout"), [TEST_SITE] if consortium.has_test_set else [])
     return Trained(
@@ -71,6 +75,24 @@ def train(workspace: Workspace, accept: Accept) -> Trained:
         standbys=sorted(version.standbys),
         notes=_notes(workspace, consortium, done),
     )
+
+
+def _fit(workspace: Workspace, consortium: Consortium, joining: list[Draft]) -> Model:
+    """A closed-form model's round. It goes on the record only if it changes something."""
+    state, settings = workspace.state, workspace.settings.training
+    before = state.version and workspace.load(state.version.model)
+    learner, plan = (
+        Learner(MAIN, archive=workspace.archive()),
+        Plan(len(state.rounds) + 1, settings, consortium.sites),
+    )
+    entry = play_round(consortium, [learner], plan, "train")
+    entry["absent"] = sorted({*state.members} - {*consortium.census})
+    learner.model = consortium.with_threshold(learner.trained(), learner.sites)
+    version = workspace.next_version("train", plan.number, learner)
+    if before is None or joining or version.files != workspace.version.files:
+        first: list[Draft] = [] if before else [("settings", settings.model_dump(mode="json"))]
+        workspace.commit(*joining, *first, *consortium.journal, version.draft)
+    return learner.model
 
 
 class _Run:
@@ -138,12 +160,8 @@ class _Run:
         stored = {
             site: workspace.put(s.model, s.sites) for site, s in self.standbys.items() if s.model is not None
         }
-        model = workspace.put(main.trained(), main.sites, self.residue)
-        trace = main.trace.save() if main.trace else None
-        version = workspace.next_version(
-            reason, rounds, model, stored, trace if trace and trace["files"] else None
-        )
-        workspace.commit(*consortium.journal, version)
+        version = replace(workspace.next_version(reason, rounds, main, self.residue), standbys=stored)
+        workspace.commit(*consortium.journal, version.draft)
         consortium.journal.clear()
         workspace.store.sweep(workspace.state)
 
@@ -154,7 +172,15 @@ def _missed(entries: list[dict[str, Any]]) -> Counter[str]:
 
 def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]:
     state, notes = workspace.state, []
-    if done >= workspace.settings.training.rounds:
+    if consortium.closed_form:
+        if done == len(state.rounds):
+            notes.append("The model already is the closed-form fit of the data as it stands.")
+        notes += [
+            f"Site {site} has too few rows of {', '.join(few)} to send their statistics, so they sat out."
+            for site, census in consortium.census.items()
+            if (few := [name for name in census.training_rows if name not in census.fingerprints])
+        ]
+    elif done >= workspace.settings.training.rounds:
         notes.append(f"The model already has its {done} rounds. Raise training.rounds to train further.")
     for request in state.with_status("pending"):
         notes.append(f"Request {request.number} ({request.scope}) is pending, so its data sat out.")
@@ -170,7 +196,7 @@ def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]
     if waiting := [site for site, census in consortium.census.items() if census.waiting_people]:
         notes.append(f"People wait to be erased at {', '.join(waiting)}. Run `unfed forget DIR --waiting`.")
     refusing = [site for site, census in consortium.census.items() if not census.allows_standbys]
-    if refusing and workspace.settings.erasure.standbys:
+    if refusing and workspace.settings.erasure.standbys and not consortium.closed_form:
         notes.append(
             f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
         )

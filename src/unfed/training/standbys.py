@@ -18,7 +18,7 @@ def agreed(consortium: Consortium) -> bool:
 def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> list[str]:
     """The sites that are to have a standby."""
     setting = workspace.settings.erasure.standbys
-    if not agreed(consortium):
+    if consortium.closed_form or not agreed(consortium):
         return []
     network = consortium.architecture(consortium.classes)
     cheap = network.stackable and network.layout.size <= _MOST_WEIGHTS and len(members) <= _MOST_SITES

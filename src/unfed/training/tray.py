@@ -9,7 +9,6 @@ from unfed.config import TrainingSettings
 from unfed.errors import RefusedError
 from unfed.models.model import Model
 from unfed.tasks import Lane, Train, Update
-from unfed.tensors import digest
 from unfed.training import strategies
 from unfed.training.average import Average
 from unfed.training.consortium import Consortium
@@ -31,7 +30,7 @@ class Tray:
     def take(self, site: str, update: Update, weight: float) -> None:
         self.average.add(update.delta, weight)
         self.weights[site] = weight
-        self.record["hashes"][site] = digest(update.delta)
+        self.record["hashes"][site] = update.digest
         if update.signature is not None:
             self.record.setdefault("signatures", {})[site] = update.signature
         if update.holdout_accuracy is not None:

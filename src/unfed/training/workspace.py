@@ -1,12 +1,14 @@
 """A project opened for work: its settings, its state and its sites."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from unfed.config import Settings, TrainingSettings
 from unfed.errors import InputError, RefusedError
 from unfed.federation import Federation, fault, run_all
+from unfed.models.architecture import fixed_features
+from unfed.models.fixed import head
 from unfed.models.model import Model
 from unfed.progress import Progress
 from unfed.store.classes import ClassBook
@@ -14,9 +16,10 @@ from unfed.store.ledger import Draft
 from unfed.store.state import Scope, State, Stored, Version
 from unfed.store.store import Store
 from unfed.tasks import TEST_SITE, Census, Enrol, Survey, View
+from unfed.training.closed_form.archive import Archive
 from unfed.training.consortium import Consortium
 from unfed.training.orders import catch_up
-from unfed.training.rounds import Plan
+from unfed.training.rounds import Learner, Plan
 
 
 @dataclass(frozen=True)
@@ -45,30 +48,47 @@ class Workspace:
         return self.state.version
 
     def load(self, stored: Stored) -> Model:
-        return Model.from_bytes(self.store.files.checked(stored.file).read_bytes())
+        model = Model.from_bytes(self.store.files.read(stored.file))
+        if self.settings.model.encoder:  # kept statistics must never be added to those of another encoder
+            features = fixed_features(self.settings.model, self.settings.data.input_shape)
+            head.split(features, model.weights, len(model.classes))
+        return model
 
     def put(self, model: Model, sites: Iterable[str], residue: Iterable[int] = ()) -> Stored:
         return Stored(self.store.files.put(model.to_bytes()), sorted(sites), sorted(residue))
 
     def next_version(
-        self,
-        reason: str,
-        rounds: int,
-        model: Stored,
-        standbys: dict[str, Stored],
-        trace: dict[str, Any] | None,
-    ) -> Draft:
+        self, reason: str, rounds: int, learner: Learner, residue: Iterable[int] = ()
+    ) -> Version:
+        """Store the learner's model and all that it has kept. The version has no standbys yet."""
         number = 1 + (self.state.version.number if self.state.version else 0)
-        return "version", asdict(Version(number, reason, rounds, model, standbys, trace))
+        model, trace = (
+            self.put(learner.trained(), learner.sites, residue),
+            learner.trace and learner.trace.save(),
+        )
+        statistics = learner.archive.save() if learner.archive else {}
+        return Version(
+            number,
+            reason,
+            rounds,
+            model,
+            {},
+            trace if trace and trace["files"] else None,
+            statistics,
+            learner.ridge,
+        )
+
+    def archive(self) -> Archive:
+        stored = self.state.version.statistics if self.state.version else {}
+        return Archive(self.store.files, stored, self.settings.erasure.keep)
 
     def plans(self) -> list[Plan]:
         """The record that a retrain replays."""
         parsed = {id(past.settings): past.settings for past in self.state.rounds}
         settings = {at: TrainingSettings.model_validate(raw) for at, raw in parsed.items()}
-        return [
-            Plan(past.number, settings[id(past.settings)], past.sites, past.silent)
-            for past in self.state.rounds
-        ]
+        # A closed-form model owes nothing to any round but its last.
+        rounds = self.state.rounds[-1:] if self.settings.model.closed_form else self.state.rounds
+        return [Plan(past.number, settings[id(past.settings)], past.sites, past.silent) for past in rounds]
 
     @property
     def book(self) -> ClassBook:

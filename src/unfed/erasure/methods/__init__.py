@@ -8,6 +8,7 @@ from unfed.erasure.methods import (
     finetune,
     llmu_c,
     negate,
+    refit,
     retrain,
     salun,
     shapley,
@@ -22,6 +23,7 @@ METHODS = {
     method.name: method
     for method in (
         standby.METHOD,
+        refit.METHOD,
         retrain.METHOD,
         finetune.METHOD,
         negate.METHOD,

@@ -1,16 +1,25 @@
 """Replay the record from round zero: the same rounds, settings, joins and absences, without the erased data."""
 
+from collections.abc import Mapping
+
 from unfed.erasure.case import Case, Method, Outcome
+from unfed.training.closed_form.archive import Archive
 from unfed.training.rounds import Learner, play
 from unfed.training.trace import Trace
 from unfed.training.tracking import MAIN
 
 
-def retrain(case: Case) -> Outcome:
-    learner = Learner(MAIN, trace=Trace.start(case.files, case.settings.erasure.keep, first_round=1))
+def retrain(case: Case, statistics: Mapping[str, str] = {}) -> Outcome:
+    """`statistics` are those that a closed-form model need not ask for again."""
+    files, keep = case.files, case.settings.erasure.keep
+    learner = Learner(
+        MAIN, trace=Trace.start(files, keep, first_round=1), archive=Archive(files, statistics, keep)
+    )
     play(case.consortium, [learner], case.plans, "retrain")
-    model = case.consortium.with_threshold(learner.trained(), learner.sites)
-    return Outcome(model, len(case.plans), learner=learner)
+    learner.model = case.consortium.with_threshold(learner.trained(), learner.sites)
+    return Outcome(learner.model, len(case.plans), {"ridge": learner.ridge} if learner.ridge else {}, learner)
 
 
-METHOD = Method("retrain", retrain, ("site", "class", "people"), exact=True)
+METHOD = Method(
+    "retrain", retrain, ("site", "class", "people"), exact=True, serves=("network", "closed-form")
+)

@@ -1,0 +1,57 @@
+"""Sums of products of features: how they are packed, and how they add up."""
+
+from functools import lru_cache
+
+import numpy as np
+import safetensors.numpy
+
+from unfed.tasks import Products
+from unfed.tensors import Array
+
+
+def pack(used: Array, square: Array) -> Products:
+    return Products(used, square[_upper(len(square))])
+
+
+def unpack(products: Products) -> Array:
+    """Σ [1, φ][1, φ]ᵀ."""
+    square = np.empty((size := len(products.used) + 1, size))
+    square[_upper(size)] = square.T[_upper(size)] = products.sums
+    return square
+
+
+def first_line(products: Products, width: int) -> Array:
+    """The number of rows, and then Σφ for all `width` features."""
+    line = np.zeros(1 + width)
+    line[0], line[1 + products.used] = products.sums[0], products.sums[1 : 1 + len(products.used)]
+    return line
+
+
+def add(total: Products | None, more: Products) -> Products:
+    if total is None:
+        return more
+    used = total.used if np.array_equal(total.used, more.used) else np.union1d(total.used, more.used)
+    return Products(used, _widened(total, used) + _widened(more, used))
+
+
+def to_bytes(products: Products) -> bytes:
+    tensors = {"used": products.used, "sums": products.sums}
+    return safetensors.numpy.save(tensors, metadata={"unfed.statistics": "1"})
+
+
+def from_bytes(content: bytes) -> Products:
+    return Products(**safetensors.numpy.load(content))  # type: ignore[arg-type]
+
+
+def _widened(products: Products, used: Array) -> Array:
+    if len(products.used) == len(used):
+        return products.sums
+    kept = np.concatenate([[True], np.isin(used, products.used)])
+    sums = np.zeros(len(kept) * (len(kept) + 1) // 2)
+    sums[np.outer(kept, kept)[_upper(len(kept))]] = products.sums
+    return sums
+
+
+@lru_cache(maxsize=4)
+def _upper(size: int) -> Array:
+    return ~np.tri(size, k=-1, dtype=bool)

@@ -1,0 +1,64 @@
+"""What a site works out for a closed-form model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfed import products
+from unfed.models.architecture import fixed_features
+from unfed.models.feed import Feed
+from unfed.models.fixed.base import check_width
+from unfed.models.fixed.encoding import encode
+from unfed.models.fixed.head import check_witness
+from unfed.models.inference import log_softmax
+from unfed.site.holdings import Seen
+from unfed.site.scoring import outputs
+from unfed.tasks import Calibrate, Products, Rows, Statistics, Sums
+from unfed.workers import cores
+
+# How many features are held at a time, in double precision.
+_HELD = 2**22
+
+
+def statistics(task: Statistics, seen: Seen) -> Products:
+    features = fixed_features(seen.view.model, seen.view.schema.input_shape)
+    check_witness(features, task.witness)
+    sample = seen.sample(Rows(), (task.of,))
+    source, rows = sample.feed.features, sample.feed.rows[sample.targets == 0]
+
+    def runs(length: int) -> Iterator[Feed]:
+        return (Feed(source, rows[start : start + length]) for start in range(0, len(rows), length))
+
+    used = torch.full([features.width], not features.sparse)
+    for feed in runs(features.block * 8 * cores()) if features.sparse else ():
+        used |= torch.stack(encode(features, feed, features.used)).any(0)
+    check_width(size := int(used.sum()))
+
+    def with_one(codes: Tensor) -> Tensor:
+        return torch.nn.functional.pad(features.expand(codes, used)[:, :size].double(), (1, 0), value=1.0)
+
+    square = np.zeros((size + 1, size + 1))
+    for feed in runs(max(1, _HELD // (size + 1))):
+        lines = torch.cat(encode(features, feed, with_one))
+        # NumPy sees that the product is symmetric, and does half of it.
+        square += (array := lines.numpy()).T @ array if lines.is_cpu else (lines.T @ lines).cpu().numpy()
+    return products.pack(np.flatnonzero(used), square)
+
+
+def calibration(task: Calibrate, seen: Seen) -> Sums:
+    if (rows := len(seen.sample(task.rows, task.models[0].classes))) < seen.view.min_group:
+        return Sums(0)
+    losses, gradients, hessians = [], [], []
+    for (_, sample, scores), point in zip(outputs(seen, task.models, task.rows), task.points, strict=True):
+        log_p = log_softmax(point[0] * scores + point[1:])
+        p, truth = np.exp(log_p), sample.targets[:, None] == np.arange(sample.classes)
+        centred = scores - (p * scores).sum(1, keepdims=True)
+        hessian = np.empty((len(point), len(point)))
+        hessian[0] = hessian[:, 0] = [(p * centred**2).sum(), *(p * centred).sum(0)]
+        hessian[1:, 1:] = np.diag(p.sum(0)) - p.T @ p
+        losses.append(-log_p[truth].sum())
+        gradients.append([-centred[truth].sum(), *(p - truth).sum(0)])
+        hessians.append(hessian)
+    return Sums(rows, (np.array(losses), np.array(gradients), np.array(hessians)))
