@@ -35,6 +35,7 @@ _SHOWN = {
     },
     "audit": {"utility_budget": "how much accuracy or AUC an approximate erasure may cost"},
 }
+_FOR_NETWORKS = ("training", "erasure", "audit")
 _HEADINGS = {
     "sites": "Each site's data. Only that site's code opens it.",
     "data": "What the sites agreed on. This and [model] are fixed once training starts.",
@@ -75,14 +76,17 @@ def create(folder: Path, settings: Settings) -> None:
     document = tomlkit.document()
     document.add(tomlkit.comment("An unfed project. `unfed train` starts from here."))
     every, changed = settings.model_dump(mode="json"), settings.model_dump(mode="json", exclude_defaults=True)
+    untouched = parse({key: every[key] for key in ("sites", "data")}).model_dump(mode="json")
     document["format"] = settings.format
     for section, values in every.items():
         if not isinstance(values, dict):
             if section in changed:
                 document[section] = values
             continue
+        if settings.model.closed_form and section in _FOR_NETWORKS:
+            values = {key: value for key, value in values.items() if value != untouched[section][key]}
         table, comments = tomlkit.table(), _SHOWN.get(section, {})
-        if section in _HEADINGS:
+        if section in _HEADINGS and values:
             table.add(tomlkit.comment(_HEADINGS[section]))
         for key, value in values.items():
             if key in comments or key in changed.get(section, {}):

@@ -83,11 +83,13 @@ def effect(found: Effect, reach: float) -> bytes:
             places = (np.cumsum(widths) - widths / 2) / widths.sum()
             ticks, slanted = _spaced(places, found.labels), False
             axes.set_xlim(-0.02, 1.02 if found.missing is None else 1.3)
-        for at, curve in enumerate(found.values[: len(CLASS_COLOURS)]):
+        for at, curve in enumerate(curves := found.values[: len(CLASS_COLOURS)]):
             style = "o" if found.shares is None else ".-"
-            axes.plot(places, curve, style, color=CLASS_COLOURS[at], linewidth=1.3, markersize=5)
+            shift = 0.07 * (at - (len(curves) - 1) / 2)  # so that one class's dot hides no other
+            beside = places + shift * (found.shares is None)
+            axes.plot(beside, curve, style, color=CLASS_COLOURS[at], linewidth=1.3, markersize=4.5)
             if found.missing is not None:
-                axes.plot(1.17, found.missing[at], "D", color=CLASS_COLOURS[at], markersize=4)
+                axes.plot(1.17 + shift / 3, found.missing[at], "D", color=CLASS_COLOURS[at], markersize=4)
         where, labels = [*places[[*ticks]]], [short(label, 14) for label in ticks.values()]
         if found.missing is not None:
             where, labels = [*where, 1.17], [*labels, "missing"]

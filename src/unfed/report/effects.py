@@ -67,7 +67,9 @@ class _Card:
         mean, spread = self._moments(self.table, [at] if flag is None else [at, flag])
         places = _GRID[self.mass[at] >= self.least].astype(float)
         shares = self.mass[at, places.astype(int)]
-        if 1 < len(places) <= 3 and np.ptp(places) <= 2:  # the knots lie far outside a narrow column's values
+        # The knots lie far outside a narrow column's values, unless those are the knots themselves.
+        own = 1 + np.flatnonzero(self.used // len(KNOTS) == at)
+        if 1 < len(places) <= 3 and np.ptp(places) <= 2 and self.square[own[:-1], own[1:]].any():
             places, shares = self._around_the_mean(at, places), np.full(5, 0.2)
         values = np.array([np.interp(places, _GRID, curve) for curve in self.table[:, at]]) - mean[:, None]
         missing = None
@@ -91,8 +93,9 @@ class _Card:
         return values @ means, float(np.sqrt(max(0, ((values @ covariance) * values).sum(1).mean())))
 
     def _around_the_mean(self, at: int, places: Array) -> Array:
-        middle = self.mass[at] @ _GRID / self.mass[at].sum()
-        _, spread = self._moments(np.broadcast_to(_GRID - middle, (1, self.inputs, len(KNOTS))), [at])
+        grid = np.clip(_GRID, places[0], places[-1])
+        middle = self.mass[at] @ grid / self.mass[at].sum()
+        _, spread = self._moments(np.broadcast_to(grid - middle, (1, self.inputs, len(KNOTS))), [at])
         reach = 2 * spread / np.sqrt(self.mass[at].sum())
         return np.linspace(max(places[0], middle - reach), min(places[-1], middle + reach), 5)
 
