@@ -15,7 +15,7 @@ from unfed import Project
 FIGURE = Path(__file__).parents[1] / "docs" / "images" / "gradcam.png"
 
 
-def _summary(title: str, rows: list[dict], cases: str = "class") -> None:
+def summary(title: str, rows: list[dict], cases: str = "class") -> None:
     """One line a method, over all cases."""
     retrain = {row[cases]: row for row in rows if row["method"] == "retrain"}
     lines = []
@@ -52,7 +52,7 @@ def _every_class(name: str) -> None:
         project = clinics(folder, name, seed=0)
         trained = project.train()
         rows = project.compare_classes().rows
-    _summary(
+    summary(
         f"{name}: test accuracy {trained.test.accuracy:.3f} after {trained.seconds:.0f} s of training", rows
     )
     by = {(row["method"], row["class"]): row for row in rows}
@@ -87,7 +87,7 @@ def seeds() -> None:
                 project.train()
                 found = project.compare(classes=erased, methods=["shapley", "drop-output"]).rows
                 rows += [row | {"seed": seed} for row in found]
-        _summary(f"{name}: seeds 1 and 2, class {erased}", rows, "seed")
+        summary(f"{name}: seeds 1 and 2, class {erased}", rows, "seed")
 
 
 def redefine() -> None:
@@ -171,7 +171,7 @@ def large() -> None:
             project = clinics(folder, "blood_cells", 0, settings, sites=4, file=folder / "subset.npz")
             project.train()
             rows = project.compare(classes="eosinophil", methods=["shapley", "finetune", "drop-output"]).rows
-        _summary(
+        summary(
             f"{kind}: {images:,} images at 4 sites, class eosinophil", [row | {"class": ""} for row in rows]
         )
 

@@ -1,16 +1,22 @@
-"""FedAvg as an ordinary PyTorch loop over preloaded tensors: what our times are measured against.
+"""FedAvg and FedKPer as ordinary PyTorch loops: what our times are measured against.
 
-It has the same model, rows, batch size, steps and rates, and keeps no record of anything.
+They have the same model, starting weights, rows, batch size, steps and rates, and keep no record of
+anything. Tables are indexed from preloaded tensors; images come through a DataLoader over them.
 """
 
 import copy
 import time
+from collections.abc import Callable, Iterable
+from math import log
 
 import torch
+from torch import nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
 
 from unfed import Project
 from unfed.data.read import read
+from unfed.keys import key
 from unfed.models.architecture import architecture
 from unfed.models.feed import Feed, gather
 from unfed.site.holdings import Holdings, Seen
@@ -35,41 +41,88 @@ def preload(project: Project, part: str = "train") -> Data:
     return data
 
 
-def train(project: Project, data: Data, rounds: int | None = None) -> torch.nn.Module:
+def template(project: Project) -> nn.Module:
     settings = project.settings
     network = architecture(settings.model, settings.data.input_shape, len(settings.data.classes))
-    shared, local = copy.deepcopy(network.template), copy.deepcopy(network.template)
-    total = sum(len(targets) for _, targets in data.values())
-    for number in range(1, (rounds or settings.training.rounds) + 1):
-        recipe, start = strategies.recipe(settings.training, number), shared.state_dict()
-        average = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+    module = copy.deepcopy(network.template)
+    weights = torch.from_numpy(network.initial_weights(key(settings.training.seed, 0)))
+    nn.utils.vector_to_parameters(weights, module.parameters())
+    return module
+
+
+def batches(inputs: torch.Tensor, targets: torch.Tensor, size: int) -> Iterable[tuple[torch.Tensor, ...]]:
+    if inputs.ndim > 2 and inputs.is_cpu:
+        return DataLoader(TensorDataset(inputs, targets), size, shuffle=True)
+    return (
+        (inputs[some], targets[some])
+        for some in torch.randperm(len(targets), device=inputs.device).split(size)
+    )
+
+
+def train(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
+    settings, device = project.settings.training, next(iter(data.values()))[0].device
+    fedkper, shared, local = (
+        settings.strategy == "fedkper",
+        template(project).to(device),
+        template(project).to(device),
+    )
+    for number in range(1, (rounds or settings.rounds) + 1):
+        recipe, start = strategies.recipe(settings, number), shared.state_dict()
+        sums, total = (
+            {name: torch.zeros_like(tensor, dtype=torch.float) for name, tensor in start.items()},
+            0.0,
+        )
         for inputs, targets in data.values():
             local.load_state_dict(start)
             optimiser = torch.optim.SGD(
                 local.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
             )
             for _ in range(int(recipe.epochs)):
-                for batch in torch.randperm(len(targets)).split(recipe.batch_size):
+                for some, labels in batches(inputs, targets, recipe.batch_size):
                     optimiser.zero_grad()
-                    functional.cross_entropy(local(inputs[batch]), targets[batch]).backward()
+                    loss = functional.cross_entropy(logits := local(some), labels)
+                    (loss + distillation(shared, some, labels, logits) if fedkper else loss).backward()
+                    if fedkper:
+                        nn.utils.clip_grad_norm_(local.parameters(), recipe.clip)
                     optimiser.step()
+            total += (weight := merit(local, inputs, targets) if fedkper else len(targets))
             for name, tensor in local.state_dict().items():
-                average[name].add_(tensor, alpha=len(targets) / total)
-        shared.load_state_dict(average)
+                sums[name].add_(tensor, alpha=weight)
+        shared.load_state_dict({name: tensor / total for name, tensor in sums.items()})
     return shared
 
 
-def timed(project: Project, data: Data) -> tuple[float, torch.nn.Module]:
+def distillation(
+    teacher: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, logits: torch.Tensor
+) -> torch.Tensor:
+    with torch.no_grad():
+        taught = teacher(inputs).log_softmax(1)
+        trust = (1 / (functional.nll_loss(taught, labels) + 1e-8)).clamp(max=10)
+    return trust * functional.kl_div(logits.log_softmax(1), taught, reduction="batchmean", log_target=True)
+
+
+@torch.no_grad()
+def predictions(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.cat([module(some) for some in inputs.split(128)])
+
+
+def merit(module: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> float:
+    logits, shares = predictions(module, inputs), targets.bincount() / len(targets)
+    entropy = float(torch.special.entr(shares).sum()) / log(logits.shape[1])
+    return float((logits.argmax(1) == targets).float().mean()) * (1e-6 + entropy)
+
+
+def timed(project: Project, data: Data, peer: Callable[..., nn.Module] = train) -> tuple[float, nn.Module]:
     """The seconds of a whole training, at the thread count that a short trial finds best."""
     before, trials = torch.get_num_threads(), {}
-    for threads in [*range(1, before + 1)] * 2:
+    for threads in [1, before] * 2:
         torch.set_num_threads(threads)
         began = time.perf_counter()
-        train(project, data, rounds=1)
+        peer(project, dict([*data.items()][: max(1, len(data) // 4)]), rounds=1)
         trials[threads] = time.perf_counter() - began
     torch.set_num_threads(min(trials, key=trials.get))
     began = time.perf_counter()
-    module = train(project, data)
+    module = peer(project, data)
     seconds = time.perf_counter() - began
     torch.set_num_threads(before)
     return seconds, module

@@ -2,12 +2,15 @@
 
 import os
 import platform
+import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
 import torch
 
 from unfed import Project
@@ -44,6 +47,40 @@ def banks(folder: Path, seed: int, settings: dict | None = None, sites: int = 4,
     )
     paths = {name: part.path for name, part in parts.sites.items()}
     return Project.init(folder, paths, **CREDIT_COLUMNS, settings={"training.seed": seed, **(settings or {})})
+
+
+def sized(folder: Path, sizes: Sequence[int], settings: dict | None = None) -> Project:
+    """Banks of given sizes. Past the file's 30,000 rows they are drawn with repeats, under new ids."""
+    rows = pl.read_csv(CREDIT, infer_schema_length=None)
+    rows = rows.sample(sum(sizes), with_replacement=sum(sizes) > len(rows), shuffle=True, seed=0)
+    rows, paths = rows.with_columns(ID=pl.int_range(len(rows))), {}
+    folder.mkdir(exist_ok=True)
+    for at, size in enumerate(sizes):
+        paths[f"site-{at + 1}"] = folder / f"site-{at + 1}.csv"
+        rows.slice(sum(sizes[:at]), size).write_csv(paths[f"site-{at + 1}"])
+    return Project.init(folder / "project", paths, **CREDIT_COLUMNS, settings=settings)
+
+
+def afresh(project: Project) -> Project:
+    shutil.rmtree(project.folder / "state")
+    return Project(project.folder)
+
+
+def process(*arguments: object) -> tuple[float, float]:
+    """The seconds and the peak memory in MB of one Python process."""
+    # Started by a small process: a child's peak is never below that of the parent that it was forked from.
+    script = (
+        "import resource, subprocess, sys, time; began = time.perf_counter();"
+        "subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL);"
+        "print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    seconds, memory = map(float, done.stdout.split())
+    return seconds, memory
 
 
 def hospitals(folder: Path, seed: int, settings: dict | None = None) -> Project:

@@ -1,143 +1,217 @@
-"""Table training, standbys and the audit against a plain PyTorch loop. Run it on a quiet machine.
+"""Every speed target, as ratios from one run. Run it on a quiet machine, with `pip install '.[benchmarks]'`.
 
-python benchmarks/speed.py [training] [standbys] [audit] [commands]
+python benchmarks/speed.py [tables] [images] [standbys] [audit] [commands] [files] [growth] [busy] [rate]
 """
 
+import os
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
+import pfl_peer
 import plain_loop
-import polars as pl
+import reading
 import torch
-from setups import CREDIT, CREDIT_COLUMNS, banks, run, scratch, table
+from setups import CREDIT, afresh, banks, clinics, process, run, scratch, sized, table
 from sklearn.metrics import roc_auc_score
+from torch.utils.flop_counter import FlopCounterMode
 
 from unfed import Project
+from unfed.workers import cores
 
 REPEATS = 3
-FEDAVG = {"training.strategy": "fedavg"}
+MODEL_ALONE = {"erasure.standbys": False, "training.track": False}
+ROWS: list[list[str]] = []
 
 
-def sized(folder: Path, sizes: list[int]) -> Project:
-    """Banks of given sizes. Past the file's 30,000 rows they are drawn with repeats, under new ids."""
-    rows = pl.read_csv(CREDIT, infer_schema_length=None)
-    rows = rows.sample(sum(sizes), with_replacement=sum(sizes) > len(rows), shuffle=True, seed=0)
-    rows, paths = rows.with_columns(ID=pl.int_range(len(rows))), {}
-    for at, size in enumerate(sizes):
-        paths[f"bank-{at + 1}"] = folder / f"bank-{at + 1}.csv"
-        rows.slice(sum(sizes[:at]), size).write_csv(paths[f"bank-{at + 1}"])
-    return Project.init(folder / "project", paths, **CREDIT_COLUMNS, settings=FEDAVG)
+def note(work: str, ours: float, peer: str, theirs: float, *, faster: bool, quality: str = "") -> None:
+    ratio = (
+        f"{theirs / ours:.1f}× as fast"
+        if faster
+        else f"{ours / theirs:.2g} of it"
+        if ours < theirs
+        else f"{ours / theirs:.2f}× it"
+    )
+    ROWS.append([work, f"{ours:.3g}", peer, f"{theirs:.3g}", ratio, quality])
+    print(*ROWS[-1], sep=" | ", file=sys.stderr, flush=True)
 
 
-def race(project: Project, **variants: dict) -> tuple[float, dict[str, float], float, float]:
-    """Median seconds of the loop and of each variant, taking turns; then the holdout AUC of both sides."""
-    ours, theirs, data = {name: [] for name in variants}, [], None
-    for _ in range(REPEATS):
-        for name, settings in variants.items():
-            shutil.rmtree(project.folder / "state")
-            trained = Project(project.folder).train(settings=settings)
-            ours[name].append(trained.seconds)
-        data = data or plain_loop.preload(project)
-        seconds, module = plain_loop.timed(project, data)
-        theirs.append(seconds)
+def race(work: str, project: Project, peers: dict, repeats: int = REPEATS) -> float:
+    """Medians, taking turns. Both sides are scored on the sites' holdout rows."""
+    ours, tracked, theirs, modules = [], [], {name: [] for name in peers}, {}
+    for _ in range(repeats):
+        tracked.append(afresh(project).train(settings={"training.track": True}).seconds)
+        ours.append((trained := afresh(project).train()).seconds)
+        data = plain_loop.preload(project)
+        for name, peer in peers.items():
+            seconds, modules[name] = plain_loop.timed(project, data, peer)
+            theirs[name].append(seconds)
     inputs, targets = map(torch.cat, zip(*plain_loop.preload(project, "holdout").values(), strict=True))
-    auc = roc_auc_score(targets, module(inputs).softmax(1)[:, 1].detach())
-    return median(theirs), {name: median(times) for name, times in ours.items()}, auc, trained.holdout.auc
-
-
-def training() -> None:
-    cases = {
-        "4 × 7,500": [7500] * 4,
-        "1,400 to 14,000": [1400, 5600, 9000, 14000],
-        "100 × 300": [300] * 100,
-        "100 × 1,500": [1500] * 100,
-    }
-    rows, alone = [], {"erasure.standbys": False}
-    for name, sizes in cases.items():
-        with scratch() as folder:
-            loop, ours, *aucs = race(
-                sized(folder, sizes), plain=alone | {"training.track": False}, tracked=alone
+    for name, module in modules.items():
+        p = plain_loop.predictions(module, inputs).softmax(1)
+        if p.shape[1] == 2:
+            quality = f"AUC {trained.holdout.auc:.3f}, {roc_auc_score(targets, p[:, 1]):.3f}"
+        else:
+            quality = (
+                f"accuracy {trained.holdout.accuracy:.3f}, {(p.argmax(1) == targets).float().mean():.3f}"
             )
-        rows.append([name, f"{loop:.2f}", *(f"{s:.2f} ({loop / s:.1f}×)" for s in ours.values()), *aucs])
-    headings = ["Sites and rows", "Loop, s", "unfed, s", "With per-round metrics, s", "Loop's AUC", "Our AUC"]
-    table(f"30 rounds of FedAvg with the ledger and footprints on, median of {REPEATS}", headings, rows)
+        note(work, median(ours), name, median(theirs[name]), faster=True, quality=quality)
+    note("The same, with per-round metrics", median(tracked), "loop", median(theirs["loop"]), faster=True)
+    return median(ours)
+
+
+def tables() -> None:
+    loop = {"loop": plain_loop.train}
+    for name, sizes, rounds, peers in (
+        ("4 sites of 7,500 rows", [7500] * 4, 30, loop | {"pfl": pfl_peer.train}),
+        ("4 sites of 1,400 to 14,000", [1400, 5600, 9000, 14000], 30, loop),
+        ("100 sites of 300", [300] * 100, 30, loop | {"pfl": pfl_peer.train}),
+        ("100 sites of 150 to 1,500", [round(150 * 10 ** (at / 99)) for at in range(100)], 15, loop),
+        ("100 sites of 1,500", [1500] * 100, 10, loop),
+    ):
+        with scratch() as folder:
+            project = sized(folder, sizes, MODEL_ALONE | {"training.rounds": rounds})
+            race(f"Table, {name}, {rounds} rounds", project, peers)
+
+
+def images() -> None:
+    for name, strategy, alpha in (
+        ("FedAvg", "fedavg", None),
+        ("FedKPer", "fedkper", None),
+        ("FedAvg, uneven", "fedavg", 0.1),
+    ):
+        with scratch() as folder:
+            settings = MODEL_ALONE | {"training.strategy": strategy, "training.rounds": 10}
+            project = clinics(folder, "blood_cells", 0, settings, alpha=alpha, test=False)
+            race(f"CNN, {name}, 10 sites, 10 rounds", project, {"loop": plain_loop.train}, repeats=1)
 
 
 def standbys() -> None:
-    rows = []
-    for name, sizes in {
-        "4 × 7,500": [7500] * 4,
-        "3, 5, 9 and 13 thousand": [3000, 5000, 9000, 13000],
-    }.items():
-        with scratch() as folder:
-            project = sized(folder, sizes)
-            loop, ours, *_ = race(project, standbys={"erasure.standbys": True})
-            remaining = {site: data for site, data in plain_loop.preload(project).items() if site != "bank-3"}
-            retrain, _ = plain_loop.timed(project, remaining)
-            began: list[float] = []
-            erasure = project.forget(
-                sites="bank-3", confirm=lambda plan, began=began: not began.append(time.perf_counter())
-            )
-            whole = time.perf_counter() - began[0]
-        promotion = [
-            f"{1000 * seconds:.1f} ms (1/{retrain / seconds:,.0f})" for seconds in (erasure.seconds, whole)
-        ]
-        rows.append([name, f"{ours['standbys']:.2f} s ({ours['standbys'] / loop:.2f})", *promotion])
-    headings = ["Rows", "Model and 4 standbys", "Promotion", "With audit, commit, purge and receipt"]
-    table("In brackets: as a share of the loop's time for one model", headings, rows)
+    with scratch() as folder:
+        project = sized(folder, [7500] * 4, {"erasure.standbys": True})
+        ours = median(afresh(project).train().seconds for _ in range(REPEATS))
+        data = plain_loop.preload(project)
+        note(
+            "Table and 4 standbys", ours, "loop, one model", plain_loop.timed(project, data)[0], faster=False
+        )
+        del data["site-3"]
+        began: list[float] = []
+        project.forget(sites="site-3", confirm=lambda plan: not began.append(time.perf_counter()))
+        whole = time.perf_counter() - began[0]
+        work = "Promoting one, with audit, commit, purge and receipt"
+        note(work, whole, "loop's retrain", plain_loop.timed(project, data)[0], faster=True)
 
 
 def audit() -> None:
     with scratch() as folder:
-        project = banks(folder, 0, FEDAVG)
+        project = banks(folder, 0)
         project.train()
         remaining = {site: data for site, data in plain_loop.preload(project).items() if site != "site-3"}
-        retrain = median(plain_loop.timed(project, remaining)[0] for _ in range(REPEATS))
-        began = time.perf_counter()
+        retrain, began = plain_loop.timed(project, remaining)[0], time.perf_counter()
         references = project.forget(sites="site-3", audit="full").evidence.references
-        seconds = time.perf_counter() - began
-    row = [references, f"{seconds:.2f}", f"{retrain:.2f}", f"{seconds / retrain:.2f}"]
-    table(
-        "A whole `forget --audit full`",
-        ["References", "Seconds", "One retrain in the loop, s", "In retrains"],
-        [row],
-    )
+        work = f"`forget --audit full`, with {references} retrains"
+        note(work, time.perf_counter() - began, "loop's retrain", retrain, faster=False)
 
 
 def commands() -> None:
-    def seconds(*command: object) -> float:
-        began = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
-        return time.perf_counter() - began
-
     with scratch() as folder:
         banks(folder / "trained", 0).train()
         times: dict[str, list[float]] = {}
-        for repeat in range(5):
+        for repeat in range(7):
             copy = shutil.copytree(folder / "trained", folder / str(repeat))
             for name, command in {
                 "import torch": ["-c", "import torch"],
-                "unfed --help": ["-m", "unfed", "--help"],
-                "unfed log": ["-m", "unfed", "log", copy],
-                "unfed verify": ["-m", "unfed", "verify", copy],
-                "unfed predict": ["-m", "unfed", "predict", copy, CREDIT, "--out", folder / "out.csv"],
-                "unfed forget --site": ["-m", "unfed", "forget", copy, "--site", "site-3", "--yes"],
+                "predict": ["-m", "unfed", "predict", copy, CREDIT, "--out", folder / "out.csv"],
+                "forget --site": ["-m", "unfed", "forget", copy, "--site", "site-3", "--yes"],
+                "--help": ["-m", "unfed", "--help"],
+                "log": ["-m", "unfed", "log", copy],
+                "verify": ["-m", "unfed", "verify", copy],
             }.items():
-                times.setdefault(name, []).append(seconds(*command))
-    unit = median(times["import torch"])
-    rows = [
-        [f"`{name}`", f"{median(found):.2f}", f"{median(found) / unit:.2f}"] for name, found in times.items()
-    ]
-    table(
-        "Whole processes on the credit project, median of 5",
-        ["Command", "Seconds", "In imports of torch"],
-        rows,
-    )
+                times.setdefault(name, []).append(process(*command)[0])
+    unit = median(times.pop("import torch"))
+    for name, found in times.items():
+        note(f"`unfed {name}`, the whole process", median(found), "`import torch`", unit, faster=False)
+
+
+def files() -> None:
+    with scratch() as folder:
+        for work, ours, theirs in reading.rows(folder):
+            note(work, ours, "library alone", theirs, faster=False)
+
+
+def growth() -> None:
+    """The whole `unfed train`, reading included, with default settings but for the rounds."""
+
+    def train(sizes: list[int], rounds: int) -> tuple[float, float]:
+        with scratch() as folder:
+            return process("-m", "unfed", "train", sized(folder, sizes, {"training.rounds": rounds}).folder)
+
+    start, idle = train([100] * 4, 1)
+    for work, small, large in (
+        ("3 million rows, 2 rounds", ([75_000] * 4, 2), ([750_000] * 4, 2)),
+        ("1,000 sites of 300 rows", ([300] * 100, 30), ([300] * 1000, 30)),
+        ("300 rounds", ([7500] * 4, 30), ([7500] * 4, 300)),
+    ):
+        (before, _), (seconds, peak) = train(*small), train(*large)
+        data = sum(large[0]) * 23 * 4 / 2**20
+        memory = f"{peak - idle:,.0f} MB past start-up; data {data:,.0f} MB"
+        note(
+            f"`unfed train` less start-up: {work}",
+            seconds - start,
+            "a tenth of that",
+            before - start,
+            faster=False,
+            quality=memory,
+        )
+
+
+def busy() -> None:
+    spin = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])\nwhile True: pass"
+    with scratch() as folder:
+        for name, project in {
+            "Table, 4 sites": sized(folder / "few", [7500] * 4),
+            "Table, 100 sites": sized(folder / "many", [1500] * 100, {"training.rounds": 10}),
+            "CNN": clinics(folder / "cnn", "blood_cells", 0, {"training.rounds": 4}, test=False),
+            "Closed-form": clinics(
+                folder / "closed", "blood_cells", 0, {"model.kind": "closed-form"}, test=False
+            ),
+        }.items():
+            quiet = median(afresh(project).train().seconds for _ in range(REPEATS))
+            with subprocess.Popen([sys.executable, "-c", spin]) as other:
+                try:
+                    slowed = median(afresh(project).train().seconds for _ in range(REPEATS))
+                finally:
+                    other.kill()
+            note(f"{name}, with one core busy", slowed, "quiet", quiet, faster=False)
+
+
+def rate() -> None:
+    """Training's own multiplications, forward and backward, against large matrix products on all cores."""
+    square, peak = torch.randn(2048, 2048), 0.0
+    torch.set_num_threads(cores())
+    for _ in range(10):
+        began = time.perf_counter()
+        square @ square
+        peak = max(peak, 2 * 2048**3 / (time.perf_counter() - began))
+    with scratch() as folder:
+        settings = MODEL_ALONE | {"training.rounds": 5}
+        for name, project in {
+            "CNN": clinics(folder / "cnn", "blood_cells", 0, settings, alpha=None, test=False),
+            "The widest stack, 128 sites": sized(folder / "wide", [1500] * 128, settings),
+        }.items():
+            seconds = min(afresh(project).train().seconds for _ in range(REPEATS))
+            data = plain_loop.preload(project)
+            with FlopCounterMode(display=False) as counter:
+                plain_loop.template(project)(next(iter(data.values()))[0][:1]).sum().backward()
+            rows = (
+                sum(len(targets) for _, targets in data.values()) * 5 * project.settings.training.local_epochs
+            )
+            needed = rows * counter.get_total_flops() / peak
+            note(name, seconds, f"its arithmetic at {peak / 1e9:.0f} GFLOP/s", needed, faster=False)
 
 
 if __name__ == "__main__":
-    run(training, standbys, audit, commands)
+    run(tables, images, standbys, audit, commands, files, growth, busy, rate)
+    table("Seconds", ["Work", "unfed", "Against", "Its time", "unfed is", "Ours, theirs"], ROWS)

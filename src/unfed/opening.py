@@ -15,12 +15,13 @@ from unfed.data.records import Source
 from unfed.deploy import require_nvflare
 from unfed.deploy.home import Home
 from unfed.erasure import purge
-from unfed.errors import InputError, RefusedError
+from unfed.errors import InputError, RefusedError, unknown
 from unfed.federation import Federation, run_all
 from unfed.federation.checked import Checked
-from unfed.federation.local import LocalEngine, SiteSetup, share_lists
+from unfed.federation.local import IdList, LocalEngine, SiteSetup, personal_model, share_lists
 from unfed.importing import importing_from
 from unfed.models.architecture import architecture
+from unfed.models.model import Model
 from unfed.notebook import Shown
 from unfed.progress import Progress
 from unfed.schema import Schema
@@ -28,6 +29,7 @@ from unfed.store.classes import ClassBook
 from unfed.store.state import State
 from unfed.store.store import Store
 from unfed.tasks import TEST_SITE, Describe, Survey, View
+from unfed.training import personal
 from unfed.training.membership import check_terms
 from unfed.training.returns import check_newcomers
 from unfed.training.workspace import Workspace
@@ -58,7 +60,7 @@ class Opener:
     def deployed(self) -> bool:
         return self.engine is None and Home(self.folder).exists()
 
-    def setup(self, settings: Settings, name: str, id_list: Path | None = None) -> SiteSetup:
+    def setup(self, settings: Settings, name: str, id_list: IdList = None) -> SiteSetup:
         path = settings.test if name == TEST_SITE else settings.sites.get(name)
         source: Source | None = (
             self.sources[name] if name in self.sources else self.folder / path if path else None
@@ -87,7 +89,7 @@ class Opener:
     def workspace(
         self,
         changes: Mapping[str, Any] | None = None,
-        id_list: Path | None = None,
+        id_list: IdList = None,
         newcomers: Mapping[str, str] = {},
     ) -> Iterator[Workspace]:
         store = Store(self.folder)
@@ -107,6 +109,22 @@ class Opener:
                 purge.finish(workspace)
                 check_terms(settings, state)
                 yield workspace
+
+    def model(self, state: State, site: str | None) -> Model:
+        if state.version is None:
+            raise RefusedError("There is no model yet. Run `unfed train` first.")
+        check_terms(settings := config_file.load(self.folder), state)
+        if site is None:
+            return Model.from_bytes(Store(self.folder).files.read(state.version.model.file))
+        if site not in state.members:
+            raise unknown("site", site, state.members)
+        if self.deployed:
+            raise RefusedError(f"A personal model stays at its site. At {site}, run `unfed deploy predict`.")
+        if (found := personal_model(self.setup(settings, site), state.version.model.file)) is None:
+            with self.workspace() as workspace:
+                personal.on_demand(workspace, site)
+            return self.model(workspace.state, site)
+        return found
 
     def _federation(self, settings: Settings, setups: Sequence[SiteSetup], state: State) -> Federation:
         if self.engine is not None:

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from unfed.errors import InputError, RefusedError, unknown
+from unfed import arguments
+from unfed.arguments import Ids, Names, Overrides, PathLike
+from unfed.errors import InputError
 from unfed.progress import Progress, silent
+from unfed.store.state import State
 from unfed.store.store import BusyError, Store
 from unfed.store.verification import Verification, verify
 
@@ -33,10 +36,6 @@ if TYPE_CHECKING:
     from unfed.report.page import Report
     from unfed.training.run import Trained
     from unfed.training.tracking import History
-
-PathLike = str | os.PathLike[str]
-Names = str | int | Sequence[str | int]
-Overrides = Mapping[str, Any] | None
 
 
 class Project:
@@ -79,7 +78,7 @@ class Project:
         if not isinstance(sites, Mapping):
             raise InputError('Give each site a name: sites={"north": "north.csv", "south": "south.csv"}.')
         project = cls.__new__(cls)
-        project._attach(folder, _in_memory({**sites, TEST_SITE: test}), engine, progress)
+        project._attach(folder, arguments.in_memory({**sites, TEST_SITE: test}), engine, progress)
         columns = {key: name for key, name in (("data.label", label), ("data.id", id)) if name is not None}
         project.understood = project._opener.create(sites, test, columns | dict(settings or {}))
         return project
@@ -92,7 +91,7 @@ class Project:
 
     def join(self, sites: Mapping[str, PathLike | Source | None]) -> Understood:
         """Add sites. They take part from the next round on."""
-        before, self._sources = self._sources, self._sources | _in_memory(sites)
+        before, self._sources = self._sources, self._sources | arguments.in_memory(sites)
         try:
             return self._opener.join(sites)
         except BaseException:
@@ -114,7 +113,7 @@ class Project:
         *,
         sites: Names = (),
         classes: Names = (),
-        ids: PathLike | None = None,
+        ids: Ids = None,
         waiting: bool = False,
         method: str = "auto",
         audit: Literal["quick", "full"] = "quick",
@@ -130,17 +129,20 @@ class Project:
     ) -> Erasure:
         """Erase sites, classes or people. Raises `StoppedError` if the check stops an approximate result.
 
-        `waiting` takes the people whom a deployment's sites have entered, in place of `ids`.
+        `ids` is a file of ids, or the ids themselves. `waiting` takes the people whom a deployment's
+        sites have entered instead.
         """
         from unfed.erasure.request import Order
         from unfed.erasure.scope import resolve
         from unfed.erasure.transaction import forget
         from unfed.training.workspace import Accept
 
-        accept, day = Accept(accept_changed, accept_missing), _day(received)
-        order = Order(method, _depth(audit), accept, override, fallback, reference, day, dry_run)
-        with self._opener.workspace(settings, _path(ids)) as workspace:
-            scope, people = resolve(workspace, _names(sites), _names(classes), _people(ids, waiting))
+        accept, day = Accept(accept_changed, accept_missing), arguments.day(received)
+        order = Order(method, arguments.depth(audit), accept, override, fallback, reference, day, dry_run)
+        with self._opener.workspace(settings, arguments.id_list(ids, waiting)) as workspace:
+            scope, people = resolve(
+                workspace, arguments.names(sites), arguments.names(classes), ids is not None or waiting
+            )
             return forget(workspace, scope, people, order, confirm)
 
     def withdraw(self, request: int) -> str:
@@ -170,10 +172,11 @@ class Project:
         from unfed.training.workspace import Accept
 
         merges, splits = (
-            {str(name): _names(names) for name, names in (one or {}).items()} for one in (merge, split)
+            {str(name): arguments.names(names) for name, names in (one or {}).items()}
+            for one in (merge, split)
         )
         change = Change(
-            merges, splits, {str(old): str(new) for old, new in (rename or {}).items()}, _names(add)
+            merges, splits, {str(old): str(new) for old, new in (rename or {}).items()}, arguments.names(add)
         )
         accept = Accept(accept_changed, accept_missing)
         with self._opener.workspace(settings) as workspace:
@@ -184,7 +187,7 @@ class Project:
         *,
         sites: Names = (),
         classes: Names = (),
-        ids: PathLike | None = None,
+        ids: Ids = None,
         waiting: bool = False,
         methods: Names = (),
         audit: Literal["quick", "full"] = "quick",
@@ -200,10 +203,19 @@ class Project:
         from unfed.training.workspace import Accept
 
         accept = Accept(accept_changed, accept_missing)
-        with self._opener.workspace(settings, _path(ids)) as workspace:
-            scope, _ = resolve(workspace, _names(sites), _names(classes), _people(ids, waiting))
+        with self._opener.workspace(settings, arguments.id_list(ids, waiting)) as workspace:
+            scope, _ = resolve(
+                workspace, arguments.names(sites), arguments.names(classes), ids is not None or waiting
+            )
             images = None if gradcam is None else self._opener.test_images(workspace.settings, Path(gradcam))
-            found = compare(workspace, scope, _names(methods), _depth(audit), _seeds(seeds), accept)
+            found = compare(
+                workspace,
+                scope,
+                arguments.names(methods),
+                arguments.depth(audit),
+                arguments.seeds(seeds),
+                accept,
+            )
             if gradcam is not None and images is not None:
                 from unfed.report.gradcam import draw
 
@@ -220,42 +232,14 @@ class Project:
         self, strategies: Names = (), *, seeds: int = 1, settings: Overrides = None
     ) -> Comparison:
         """Train under each strategy, and at each site `alone`, from nothing. Nothing is changed."""
-        from unfed.erasure.compare import Comparison, summarise
-        from unfed.training.comparison import compare_strategies
-        from unfed.training.membership import everyone
+        from unfed.erasure.compare import compare_training
 
         with self._opener.workspace(settings) as workspace:
-            consortium, training = everyone(workspace), workspace.settings.training
-            each = [
-                training.model_copy(update={"seed": training.seed + shift}) for shift in range(_seeds(seeds))
-            ]
-            skipped: dict[str, str] = {}
-            runs = [compare_strategies(consortium, one, _names(strategies), skipped) for one in each]
-        return Comparison("strategies", summarise(runs), seeds=seeds, skipped=skipped, runs=runs)
+            return compare_training(workspace, arguments.names(strategies), arguments.seeds(seeds))
 
     def model(self, site: str | None = None) -> Model:
         """The current model, or that site's personal one if the site runs on this machine."""
-        from unfed.federation.local import personal_model
-        from unfed.models.model import Model
-        from unfed.training import personal
-        from unfed.training.membership import check_terms
-
-        self._finish_purge()
-        state, settings = self._store.read(), self.settings
-        if state.version is None:
-            raise RefusedError("There is no model yet. Run `unfed train` first.")
-        check_terms(settings, state)
-        if site is None:
-            return Model.from_bytes(self._store.files.read(state.version.model.file))
-        if site not in state.members:
-            raise unknown("site", site, state.members)
-        if self._opener.deployed:
-            raise RefusedError(f"A personal model stays at its site. At {site}, run `unfed deploy predict`.")
-        if (found := personal_model(self._opener.setup(settings, site), state.version.model.file)) is None:
-            with self._opener.workspace() as workspace:
-                personal.on_demand(workspace, site)
-            return self.model(site)
-        return found
+        return self._opener.model(self._state(), site)
 
     def predict(
         self,
@@ -292,7 +276,7 @@ class Project:
 
         given = [Path(one) if isinstance(one, str | os.PathLike) else one for one in comparisons]
         with self._opener.workspace() as workspace:
-            images, path = self._opener.setup(workspace.settings, TEST_SITE).source, _path(out)
+            images, path = self._opener.setup(workspace.settings, TEST_SITE).source, arguments.path(out)
             return write(
                 workspace, path or self.folder / "report.html", given, images, gains=gains, gradcam=gradcam
             )
@@ -312,13 +296,11 @@ class Project:
 
     def log(self) -> list[dict[str, Any]]:
         """Every ledger entry, oldest first."""
-        self._finish_purge()
-        return [entry.as_dict() for entry in self._store.read().entries]
+        return [entry.as_dict() for entry in self._state().entries]
 
     def verify(self, receipts: Sequence[PathLike] = (), key: PathLike | None = None) -> Verification:
         """Check the ledger's chain, the tensor files, and that the ledger is the one that the receipts sign."""
-        found = verify(self._store, [Path(receipt) for receipt in receipts], _path(key))
-        return self.verify(receipts, key) if found.ok and self._finish_purge() else found
+        return verify(self._store, self._state, [Path(receipt) for receipt in receipts], arguments.path(key))
 
     def __repr__(self) -> str:
         return f"Project({str(self.folder)!r})"
@@ -336,56 +318,12 @@ class Project:
 
         return Opener(self.folder, self._sources, self._engine, self._progress)
 
-    def _finish_purge(self) -> bool:
-        """Finish a purge that a crash cut short. Returns whether there was one to finish."""
-        if self._store.read().with_status("committed"):
-            with suppress(BusyError), self._opener.workspace():  # a running command will finish it itself
-                return True
-        return False
-
-
-def _in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: source for name, source in sources.items() if not isinstance(source, str | os.PathLike | None)
-    }
-
-
-def _names(names: Names) -> list[str]:
-    return (
-        [str(name) for name in names]
-        if isinstance(names, Iterable) and not isinstance(names, str)
-        else [str(names)]
-    )
-
-
-def _path(path: PathLike | None) -> Path | None:
-    if not isinstance(path, str | os.PathLike | None):
-        raise InputError(
-            f"Expected the path of a file, not a {type(path).__name__}. Ids go in a file, one a line."
-        )
-    return None if path is None else Path(path).expanduser().absolute()
-
-
-def _people(ids: PathLike | None, waiting: bool) -> bool:
-    if ids is not None and waiting:
-        raise InputError("Give one of --ids and --waiting.")
-    return ids is not None or waiting
-
-
-def _day(day: date | str | None) -> str | None:
-    try:
-        return None if day is None else date.fromisoformat(str(day)[:10]).isoformat()
-    except ValueError:
-        raise InputError(f"{day!r} is not a date like 2027-01-31.") from None
-
-
-def _depth(audit: str) -> Literal["quick", "full"]:
-    if audit not in ("quick", "full"):
-        raise unknown("audit", audit, ["quick", "full"])
-    return "full" if audit == "full" else "quick"
-
-
-def _seeds(seeds: int) -> int:
-    if seeds < 1:
-        raise InputError("--seeds must be at least 1.")
-    return seeds
+    def _state(self) -> State:
+        """The ledger's state, once any purge that a crash cut short is finished."""
+        if (state := self._store.read()).with_status("committed"):
+            with (
+                suppress(BusyError),
+                self._opener.workspace() as workspace,
+            ):  # a running command will finish it
+                return workspace.state
+        return state

@@ -19,6 +19,8 @@ from unfed.models.model import Model
 from unfed.notebook import Shown
 from unfed.store.state import Scope
 from unfed.tasks import Rows
+from unfed.training.comparison import compare_strategies
+from unfed.training.membership import everyone
 from unfed.training.rounds import Learner, play
 from unfed.training.trace import Trace
 from unfed.training.tracking import MAIN
@@ -68,13 +70,21 @@ def compare(
             if method.name not in skipped and (found := _try(case, method, skipped)) is not None:
                 attempts[method.name] = found
         order = ["none", *(method.name for method in methods), "retrain"]
-        rows, floor = _measure(case, {name: attempts[name] for name in order if name in attempts}, depth)
+        attempts = {name: attempts[name] for name in order if name in attempts}
+        rows, floor = _measure(case, attempts, depth)
         runs.append(rows)
         floors += [] if floor is None else [floor]
         models = models or {name: found.with_outputs for name, found in attempts.items()}
     return Comparison(
         str(scope), summarise(runs), fmean(floors) if floors else None, seeds, skipped, runs, models
     )
+
+
+def compare_training(workspace: Workspace, names: Sequence[str], seeds: int) -> Comparison:
+    consortium, training, skipped = everyone(workspace), workspace.settings.training, dict[str, str]()
+    each = [training.model_copy(update={"seed": training.seed + shift}) for shift in range(seeds)]
+    runs = [compare_strategies(consortium, settings, names, skipped) for settings in each]
+    return Comparison("strategies", summarise(runs), seeds=seeds, skipped=skipped, runs=runs)
 
 
 def side_by_side(by_class: Mapping[str, Comparison]) -> Comparison:
@@ -129,10 +139,10 @@ def _trained_anew(workspace: Workspace, case: Case, shift: int) -> tuple[Case, f
     """The same request against the model that another seed would have given."""
     view = workspace.view(case.scope)
     view = replace(view, forgotten_sites=(), forgotten_classes=(), forgotten_people=())
-    everyone = workspace.consortium(
+    before = workspace.consortium(
         view, workspace.survey(view, case.consortium.census), workspace.book.classes
     )
-    if lacking := sorted({*case.scope.sites} - {*everyone.sites}):
+    if lacking := sorted({*case.scope.sites} - {*before.sites}):
         raise RefusedError(
             f"Other seeds need the data of {', '.join(lacking)}, to train the model that it then leaves."
         )
@@ -147,9 +157,9 @@ def _trained_anew(workspace: Workspace, case: Case, shift: int) -> tuple[Case, f
         else []
     )
     began = time.perf_counter()
-    play(everyone, [main, *standbys], plans, f"seed {plans[0].settings.seed}")
+    play(before, [main, *standbys], plans, f"seed {plans[0].settings.seed}")
     for learner in (main, *standbys):
-        learner.model = everyone.with_threshold(learner.trained(), learner.sites)
+        learner.model = before.with_threshold(learner.trained(), learner.sites)
     anew = replace(case, plans=plans, untouched=main.trained(), open_trace=lambda: main.trace)
     return replace(
         anew, open_standby=(lambda: standbys[0]) if standbys else None

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from unfed.models.model import Model
+from unfed.site.census import IdList
 from unfed.site.site import Site, SiteSetup, serve
 from unfed.site.state import SiteState
 from unfed.tasks import R, Task
 
-__all__ = ["LocalEngine", "SiteSetup", "SiteState", "personal_model"]
+__all__ = ["IdList", "LocalEngine", "SiteSetup", "SiteState", "personal_model"]
 
 
 class LocalEngine:

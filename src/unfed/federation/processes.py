@@ -68,7 +68,8 @@ def _receive(pipe: IO[bytes] | None) -> bytes:
 def _run_site(start: str) -> None:
     given = json.loads(start)
     sys.path[:] = given["path"]
-    paths = {name: Path(value) for name in ("source", "folder", "id_list") if (value := given["setup"][name])}
+    named = {name: given["setup"][name] for name in ("source", "folder", "id_list")}
+    paths = {name: Path(v) if isinstance(v, str) else tuple(v) for name, v in named.items() if v is not None}
     site = Site(SiteSetup(**given["setup"] | paths))
     replies, sys.stdout = sys.stdout.buffer, sys.stderr  # a user's module may print
     while content := _receive(sys.stdin.buffer):

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
+from unfed.data.cells import as_text
 from unfed.data.ids import read_ids
 from unfed.data.labels import label_key
 from unfed.errors import InputError
@@ -12,6 +14,8 @@ from unfed.site.holdings import Holdings, Seen
 from unfed.site.state import SiteState
 from unfed.tasks import Census, FindPeople, Matches, Rows, View
 from unfed.tensors import digest
+
+IdList = Path | tuple[str, ...] | None
 
 
 def census(seen: Seen, min_group: int) -> Census:
@@ -65,9 +69,18 @@ def nothing_retained(state: SiteState, view: View) -> bool:
 
 
 def find_people(
-    task: FindPeople, state: SiteState, id_list: Path | None, holdings: Callable[[], Holdings]
+    task: FindPeople, state: SiteState, id_list: IdList, holdings: Callable[[], Holdings]
 ) -> Matches:
-    if id_list is not None:
+    if isinstance(id_list, tuple):
+        if not (
+            ids := as_text(pl.Series(id_list, dtype=pl.String))
+            .drop_nulls()
+            .unique(maintain_order=True)
+            .to_list()
+        ):
+            raise InputError("The list holds no ids.")
+        tags = state.tags(ids)
+    elif id_list is not None:
         tags = state.tags(read_ids(id_list, task.view.schema.id))
     else:  # whoever was entered after the request was planned waits for the next one
         tags = state.people([task.token]) if task.remember else state.waiting_people()

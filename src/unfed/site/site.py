@@ -17,7 +17,7 @@ from unfed.models.inference import choose_device
 from unfed.models.model import Model
 from unfed.schema import Schema
 from unfed.site import activations, attacks, gradients, scoring, statistics
-from unfed.site.census import census, find_people, nothing_retained
+from unfed.site.census import IdList, census, find_people, nothing_retained
 from unfed.site.holdings import Holdings, Sample, Seen
 from unfed.site.state import SiteState
 from unfed.site.trainer import Job, train
@@ -40,7 +40,7 @@ class SiteSetup:
     device: str = "auto"
     own_model: str | None = None
     """The one import path that this site agrees to load."""
-    id_list: Path | None = None
+    id_list: IdList = None
     """Without one, an erasure of people covers those who wait in the site's own state."""
     min_group: int = 0
     """It trains on and reports on no fewer rows than this, whatever a task says."""

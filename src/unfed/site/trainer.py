@@ -15,6 +15,7 @@ from unfed.keys import generator, key
 from unfed.models.architecture import Architecture, global_generator
 from unfed.models.inference import log_softmax, stack_logits
 from unfed.models.stack import ModuleStack, Stack, stack, widest
+from unfed.site import cuda
 from unfed.site.batches import Schedule, chunks, deal
 from unfed.site.descent import Descent, gradient, loss_weights, trust
 from unfed.site.holdings import Sample
@@ -95,7 +96,7 @@ def _train_stack(jobs: list[Job], schedules: list[Schedule]) -> list[Update]:
         schedules = [replace(s, teacher=log_softmax(z)) for s, z in zip(schedules, teachers, strict=True)]
 
     models.train(True)
-    with _seeded(jobs[0]), torch.enable_grad():
+    with _seeded(jobs[0]), cuda.repeatable(models.weights.device), torch.enable_grad():
         if recipe.refresh_statistics:
             _refresh(models, schedules, architecture.outputs)
         else:
@@ -134,17 +135,23 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], recipe: 
     descent = Descent(models.weights[:, : architecture.layout.trainable], recipe, trainable)
     offsets = stacked([job.offset for job in jobs])
     offsets = None if offsets is None else offsets[:, :, None]
-    running = len(jobs)
+
+    def step(inputs: torch.Tensor, weights: torch.Tensor) -> None:
+        logits = models(inputs) if offsets is None else models(inputs) + offsets[: len(inputs)]
+        gradient(models, logits.log_softmax(1), weights, descent.gradient)
+        descent.step()
+
+    # A user's module may branch on its inputs, which a recording would miss.
+    recordable = device.type == "cuda" and architecture.settings.own_code is None
+    take, running = cuda.replayed(step, device) if recordable else step, len(jobs)
     for chunk in chunks(schedules, architecture.outputs):
         weights = loss_weights(chunk, trust(chunk, recipe.trust_cap) if recipe.trust_cap else 0.0)
         for lanes, (inputs, batch_weights) in chunk.batches(models.pads, weights):
             if lanes < running:  # a lane with fewer rows has taken its last step
-                running, offsets = lanes, None if offsets is None else offsets[:lanes]
+                running = lanes
                 models.narrow(lanes)
                 descent.narrow(lanes)
-            logits = models(inputs) if offsets is None else models(inputs) + offsets
-            gradient(models, logits.log_softmax(1), batch_weights, descent.gradient)
-            descent.step()
+            take(inputs, batch_weights)
 
 
 @torch.no_grad()

@@ -1,11 +1,12 @@
 """`unfed verify`: is everything as it was written?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from unfed.errors import RefusedError
-from unfed.store.ledger import Entry, first_break
+from unfed.store.ledger import Entry
+from unfed.store.state import State
 from unfed.store.store import Store
 
 
@@ -21,22 +22,22 @@ class Verification:
     """How many updates bear their site's signature."""
 
 
-def verify(store: Store, receipts: Sequence[Path] = (), key: Path | None = None) -> Verification:
+def verify(
+    store: Store, read: Callable[[], State], receipts: Sequence[Path], key: Path | None
+) -> Verification:
     """Check the chain, the tensor files, and the project's own receipts as well as those given."""
     try:
-        entries = store.ledger.entries()
+        state = read()
     except RefusedError as error:
         return Verification(False, [str(error)])
-    if (fault := first_break(entries)) is not None:
-        return Verification(False, [fault], len(entries))
-    state = store.read()
+    entries = state.entries
     files = state.live_files
     problems = [fault for file in files if (fault := store.files.fault(file)) is not None]
     papers = [*sorted(store.receipts.glob("request-*.json")), *receipts]
     problems += [
         fault for paper in papers if (fault := _receipt_fault(store, entries, paper, key)) is not None
     ]
-    signed = list(_signature_faults(state.entries)) if state.keys else []
+    signed = list(_signature_faults(entries)) if state.keys else []
     problems += filter(None, signed)
     return Verification(
         not problems, problems, len(entries), len(files), len(papers), entries[-1].hash, signed.count(None)

@@ -5,10 +5,8 @@ from typing import Any
 
 from unfed.config import Settings
 from unfed.errors import InputError
-from unfed.federation import run_all
 from unfed.store.ledger import Draft
 from unfed.store.state import State
-from unfed.tasks import TEST_SITE, Survey
 from unfed.training.consortium import Consortium
 from unfed.training.returns import check_labels, check_newcomers
 from unfed.training.workspace import Accept, Workspace
@@ -44,10 +42,8 @@ def convene(workspace: Workspace, accept: Accept) -> tuple[Consortium, list[Draf
     for site in newcomers:
         if census[site].problem is not None:
             raise InputError(f"Site {site}: {census[site].problem}")
-    if workspace.settings.test is not None:
-        [(_, found)] = run_all(workspace.federation, {TEST_SITE: Survey(view)})
-        if found.problem is not None:
-            raise InputError(f"The test set: {found.problem}")
+    if (problem := workspace.test_problem(view)) is not None:
+        raise InputError(f"The test set: {problem}")
 
     # Whether training can go on without those that are offline is for the quorum to say.
     online = {site: found for site, found in census.items() if accept.missing or not found.offline}

@@ -1,7 +1,7 @@
 """The strategies: how a site trains, and how much its update counts.
 
 FedAvg is from McMahan et al. (2017), FedProx from Li et al. (2020), FedKPer from Fowler and
-AlRegib (2026). `fedkper-prior` is ours: see docs/strategies.md.
+AlRegib (2026). `fedkper-prior` is ours: see docs/training.md.
 """
 
 from unfed.config import TrainingSettings

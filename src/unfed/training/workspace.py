@@ -142,12 +142,14 @@ class Workspace:
         catch_up(self.federation, self.store, self.state)
         return [site for site in sites if site not in self.state.unconfirmed]
 
+    def test_problem(self, view: View) -> str | None:
+        """Why the test set can't be used, if there is one and it can't."""
+        tasks = {} if self.settings.test is None else {TEST_SITE: Survey(view)}
+        return next((found.problem for _, found in run_all(self.federation, tasks)), None)
+
     def consortium(self, view: View, census: dict[str, Census], classes: Sequence[str]) -> Consortium:
         usable = {site: found for site, found in census.items() if found.problem is None}
-        has_test_set = self.settings.test is not None
-        if has_test_set:
-            [(_, found)] = run_all(self.federation, {TEST_SITE: Survey(view)})
-            has_test_set = found.problem is None
+        has_test_set = self.settings.test is not None and self.test_problem(view) is None
         offline = tuple(site for site, found in census.items() if found.offline)
         return Consortium(self.federation, view, tuple(classes), usable, has_test_set, self.progress, offline)
 

@@ -1,44 +1,31 @@
-"""The erasure methods, one to a file."""
+"""The erasure methods, one to a file. Comparisons show them in this order."""
 
-from unfed.erasure.methods import (
-    counterweight,
-    de_un,
-    drop_output,
-    federaser,
-    finetune,
-    llmu_c,
-    negate,
-    refit,
-    retrain,
-    salun,
-    shapley,
-    shapley_paper,
-    ssd,
-    standby,
-    subtract,
-    tfidf,
+from importlib import import_module
+
+from unfed.erasure.case import Method
+
+_FILES = (
+    "standby",
+    "refit",
+    "retrain",
+    "finetune",
+    "negate",
+    "counterweight",
+    "llmu_c",
+    "subtract",
+    "federaser",
+    "shapley",
+    "shapley_paper",
+    "tfidf",
+    "de_un",
+    "salun",
+    "ssd",
+    "drop_output",
 )
 
 METHODS = {
     method.name: method
-    for method in (
-        standby.METHOD,
-        refit.METHOD,
-        retrain.METHOD,
-        finetune.METHOD,
-        negate.METHOD,
-        counterweight.METHOD,
-        llmu_c.METHOD,
-        subtract.FEDMASK,
-        subtract.METHOD,
-        federaser.METHOD,
-        shapley.METHOD,
-        shapley_paper.METHOD,
-        shapley_paper.PRUNING_ALONE,
-        tfidf.METHOD,
-        de_un.METHOD,
-        salun.METHOD,
-        ssd.METHOD,
-        drop_output.METHOD,
-    )
+    for file in _FILES
+    for method in vars(import_module(f"{__name__}.{file}")).values()
+    if isinstance(method, Method)
 }

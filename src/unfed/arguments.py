@@ -1,0 +1,59 @@
+"""The Python API's arguments, as callers may write them, checked and made plain."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal
+
+from unfed.errors import InputError, unknown
+
+PathLike = str | os.PathLike[str]
+Names = str | int | Iterable[str | int]
+Ids = PathLike | Iterable[str | int] | None
+Overrides = Mapping[str, Any] | None
+
+
+def in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: source for name, source in sources.items() if not isinstance(source, str | os.PathLike | None)
+    }
+
+
+def names(given: Names) -> list[str]:
+    return (
+        [str(name) for name in given]
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [str(given)]
+    )
+
+
+def path(given: PathLike | None) -> Path | None:
+    if not isinstance(given, str | os.PathLike | None):
+        raise InputError(f"Expected the path of a file, not a {type(given).__name__}.")
+    return None if given is None else Path(given).expanduser().absolute()
+
+
+def id_list(ids: Ids, waiting: bool) -> Path | tuple[str, ...] | None:
+    if ids is not None and waiting:
+        raise InputError("Give one of --ids and --waiting.")
+    return path(ids) if isinstance(ids, str | os.PathLike | None) else tuple(names(ids))
+
+
+def day(given: date | str | None) -> str | None:
+    try:
+        return None if given is None else date.fromisoformat(str(given)[:10]).isoformat()
+    except ValueError:
+        raise InputError(f"{given!r} is not a date like 2027-01-31.") from None
+
+
+def depth(audit: str) -> Literal["quick", "full"]:
+    if audit not in ("quick", "full"):
+        raise unknown("audit", audit, ["quick", "full"])
+    return "full" if audit == "full" else "quick"
+
+
+def seeds(count: int) -> int:
+    if count < 1:
+        raise InputError("--seeds must be at least 1.")
+    return count
