@@ -1,6 +1,6 @@
-"""Training on CUDA against a plain loop there, and the papers' full-size models.
+"""Training on CUDA against a plain loop there, and the class-unlearning paper's full-size model.
 
-python benchmarks/gpu.py [speed] [resnet] [fedkper]
+python benchmarks/gpu.py [speed] [resnet]
 """
 
 import time
@@ -61,25 +61,5 @@ def resnet() -> None:
     summary(title, [row | {"class": ""} for row in rows])
 
 
-def fedkper() -> None:
-    """Fowler and AlRegib's protocol and network, in full."""
-    protocol = {"rounds": 100, "local_epochs": 5, "batch_size": 12, "lr": 0.01, "lr_decay": 0.99}
-    protocol |= {"weight_decay": 1e-5, "sites_per_round": 2}
-    settings = {"model.kind": "cnn-fedkper"} | {f"training.{name}": value for name, value in protocol.items()}
-    with scratch() as folder:
-        project = clinics(folder, "blood_cells", 0, settings, sites=20, alpha=0.1)
-        found = project.compare_strategies(["fedavg", "fedkper", "fedkper-prior"]).rows
-    columns = {
-        "mean_global_accuracy": "Global, mean over rounds",
-        "global_accuracy": "Last round",
-        "mean_local_accuracy": "Local",
-        "worst_local_accuracy": "Worst site",
-        "consistency": "Consistency",
-        "mean_backward_transfer": "Backward transfer",
-    }
-    rows = [[f"`{row['method']}`", *map(row.get, columns), f"{row['seconds']:.0f}"] for row in found]
-    table("cnn-fedkper: 20 sites, 2 a round, Dirichlet 0.1", ["Strategy", *columns.values(), "Seconds"], rows)
-
-
 if __name__ == "__main__":
-    run(speed, resnet, fedkper)
+    run(speed, resnet)

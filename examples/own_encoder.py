@@ -26,4 +26,4 @@ class Backbone(nn.Module):
 
 def resnet50(input_shape: tuple[int, ...]) -> nn.Module:
     """Microsoft's ResNet-50 (He et al. 2016), trained on ImageNet; Apache 2.0."""
-    return Backbone("microsoft/resnet-50", side=64)
+    return Backbone("microsoft/resnet-50", side=128)

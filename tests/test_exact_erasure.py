@@ -193,3 +193,13 @@ def test_an_exact_erasure_clears_the_residue_of_an_approximate_one(tmp_path):
     assert made.forget(sites="d").method == "standby"
     assert entries(made, "version")[-1]["model"]["residue"] == []
     assert same(made, trained(tmp_path / "never", tables("ac")))
+
+
+def test_ids_given_in_python_erase_as_a_file_of_them_does(tmp_path):
+    ids = [f"a-person-{at:04}" for at in range(20)]
+    by_file, by_list = trained(tmp_path / "file"), trained(tmp_path / "list")
+    by_file.forget(ids=id_list(tmp_path, ids))
+    assert by_list.forget(ids=[*ids, f" {ids[0]} ", ""]).people.listed == 20
+    assert same(by_file, by_list)
+    with pytest.raises(InputError, match="no ids"):
+        by_list.forget(ids=[])
