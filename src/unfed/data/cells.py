@@ -1,5 +1,8 @@
 """Cells as text, labels and ids."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -40,22 +43,36 @@ def present(column: pl.Series, absent: frozenset[str], schema: Schema) -> pl.Ser
     return as_text(column).to_frame("text").select(known).to_series().alias(column.name)
 
 
+class Spelled(NamedTuple):
+    """A column as its different spellings, so that each is interpreted once and not in every row."""
+
+    text: pl.Series
+    spellings: pl.Series
+    """Sorted, and without null."""
+
+    def lookup(self, codes: Sequence[int]) -> NDArray[np.int32]:
+        """The code of each cell's spelling, and -1 for an empty cell."""
+        places = self.text.cast(pl.Enum(self.spellings)).to_physical()
+        if places.has_nulls():
+            places = places.cast(pl.Int32).fill_null(-1)
+        return np.array([*codes, -1], np.int32)[places.to_numpy()]
+
+
+def spelled(column: pl.Series) -> Spelled:
+    text = column if column.dtype == pl.String else as_text(column)
+    return Spelled(text, text.unique().drop_nulls().sort())
+
+
 def code_labels(
     column: pl.Series, schema: Schema, file: str, *, positions: bool = False
 ) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     """Each row's position among the resolved labels (-1 for none), and those labels."""
-    cells = column if column.dtype == pl.String else as_text(column)
-    spellings = cells.drop_nulls().unique().sort()
+    cells = spelled(column)
+    spellings = cells.spellings
     subject, advice = f"{file}: the label {column.name!r}", "unfed predicts classes. Is --label right?"
     limits.at_most(len(spellings), 50 * limits.CLASSES, subject, "different values", advice)
     resolved = resolve(spellings.to_list(), schema, positions=positions)
     names = natural_order({name for name in resolved if name is not None})
     limits.at_most(len(names), limits.CLASSES, subject, "different values", advice)
     code_of: dict[str | None, int] = {name: code for code, name in enumerate(names)}
-    return lookup(cells, spellings, [code_of.get(name, -1) for name in resolved]), names
-
-
-def lookup(cells: pl.Series, spellings: pl.Series, codes: list[int]) -> NDArray[np.int32]:
-    """The code of each cell's spelling, and -1 for an empty cell."""
-    places = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1)
-    return np.array([*codes, -1], np.int32).take(places.to_numpy())
+    return cells.lookup([code_of.get(name, -1) for name in resolved]), names

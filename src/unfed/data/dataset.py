@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from unfed.data.cells import as_text
+from unfed.data.delimited import NumberType
 from unfed.data.image_files import ImageFiles, from_folder, from_list, is_image, path_column
 from unfed.data.names import guess_label
 from unfed.data.npz import ImageArrays, is_npz, read_npz
@@ -26,7 +27,14 @@ class Dataset:
     """The table that holds or lists the examples."""
 
 
-def open_dataset(source: Source, schema: Schema, role: Role, *, need_labels: bool = True) -> Dataset:
+def open_dataset(
+    source: Source,
+    schema: Schema,
+    role: Role,
+    *,
+    need_labels: bool = True,
+    number_type: NumberType | None = None,
+) -> Dataset:
     """`schema` may be a draft with no inputs yet, which names at most the label and the id."""
     if isinstance(source, str):
         source = Path(source)
@@ -48,17 +56,18 @@ def open_dataset(source: Source, schema: Schema, role: Role, *, need_labels: boo
             raise InputError("The array comes without labels. Give a pair: (features, labels).")
         if source.ndim > 2:
             return _from_image_arrays(ImageArrays("The array", source, None))
-    return _from_table(source, schema, role, need_labels and role != "predict")
+    return _from_table(source, schema, role, need_labels and role != "predict", number_type)
 
 
 def _from_image_arrays(arrays: ImageArrays) -> Dataset:
     return Dataset(arrays, None if arrays.labels is None else from_array("labels", arrays.labels))
 
 
-def _from_table(source: Source, schema: Schema, role: Role, need_labels: bool) -> Dataset:
+def _from_table(
+    source: Source, schema: Schema, role: Role, need_labels: bool, number_type: NumberType | None
+) -> Dataset:
     expected = [name for name in (schema.label, schema.id, *schema.numbers, *schema.categories) if name]
-    numbers = [name for name in schema.numbers if name not in schema.dates]
-    table = open_table(source, schema.label, expected, numbers)
+    table = open_table(source, schema.label, expected, number_type)
     labels = ids = None
     if schema.label and (need_labels or table.has(schema.label)):
         labels = table.column(schema.label)

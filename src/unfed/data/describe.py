@@ -15,7 +15,7 @@ from unfed.data.pixels import has_colour, opened, upright_size
 from unfed.data.profile import Profile
 from unfed.data.records import Source
 from unfed.data.sources import file_errors
-from unfed.data.survey import survey
+from unfed.data.survey import survey, varied_type
 from unfed.data.table import Table
 from unfed.errors import InputError
 from unfed.schema import Schema
@@ -40,7 +40,7 @@ def describe(
         fault = error.errors()[0]
         raise InputError(f"data.{fault['loc'][0]}: {fault['msg']}.") from error
     with file_errors():
-        dataset = open_dataset(source, draft, role)
+        dataset = open_dataset(source, draft, role, number_type=varied_type(draft))
         examples, ids = dataset.examples, dataset.ids
         if id and ids is None and role == "site":
             raise InputError(

@@ -1,20 +1,32 @@
 """A table's cells as a model's inputs."""
 
+import math
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from unfed.data import limits
-from unfed.data.cells import as_text, lookup
+from unfed.data.cells import spelled
 from unfed.data.dates import parse_dates
+from unfed.data.delimited import NumberType
 from unfed.data.labels import NO_VALUE, label_key
-from unfed.data.numbers import parse_numbers
+from unfed.data.names import column_key
+from unfed.data.numbers import missing_codes, parse_numbers
 from unfed.data.table import Table
 from unfed.errors import InputError
 from unfed.schema import Schema
 
 _UNKNOWN = -2
+_CELLS_AT_ONCE = 2**19
 _SYNONYMS = (("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0"))
+
+
+def input_type(schema: Schema) -> NumberType:
+    """Single precision halves a table's memory, but cannot tell a code for "missing" from its neighbours."""
+    keys = {column_key(name) for name in schema.numbers if name not in schema.dates}
+    dtype = pl.Float64() if missing_codes(schema) else pl.Float32()
+    return lambda name, _: dtype if column_key(name) in keys else None
 
 
 def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str, ...]]:
@@ -25,28 +37,31 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
     size = 4 * width * len(table)
     limits.at_most(size, limits.FEATURE_BYTES, table.file, "bytes of inputs", "Use fewer rows or categories.")
     numbers = _numbers(table, schema)
-    dense = [*numbers.values(), *(numbers[name].is_nan().cast(pl.Float32) for name in schema.gaps)]
-    block = pl.DataFrame({str(at): column for at, column in enumerate(dense)}).to_numpy(
-        order="c", writable=True
-    )
-    block += 0  # turns -0.0 into 0.0, so that equal values have equal bits
-    if not schema.categories:
-        return block, ()
+    codes = {
+        name: _category_codes(table.column(name), known, schema) for name, known in schema.categories.items()
+    }
+    gaps = [schema.numbers.index(name) for name in schema.gaps]
     features = np.zeros((len(table), width), np.float32)
-    start = len(dense)
-    if dense:
-        features[:, :start] = block
-    notes = []
-    for name, categories in schema.categories.items():
-        codes = _category_codes(table.column(name), categories, schema)
-        rows = np.flatnonzero(codes >= 0)
-        features.reshape(-1)[rows * width + (start + codes[rows])] = 1
-        start += len(categories)
-        if unknown := np.count_nonzero(codes == _UNKNOWN):
-            notes.append(
-                f"{table.file}: in {unknown:,} row(s), {name!r} is no known category and counts as missing."
-            )
-    return features, tuple(notes)
+    step = max(256, _CELLS_AT_ONCE // width)
+    for start in range(0, len(table), step):
+        block = features[start : start + step]
+        at = numbers.width + len(gaps)
+        if numbers.width:
+            values = numbers.slice(start, step).to_numpy(order="c")
+            # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
+            np.add(values, 0, out=block[:, : numbers.width])
+            block[:, numbers.width : at] = np.isnan(values[:, gaps])
+        for name, column in codes.items():
+            own = column[start : start + step]
+            rows = np.flatnonzero(own >= 0)
+            block.reshape(-1)[rows * width + at + own[rows]] = 1
+            at += len(schema.categories[name])
+    notes = tuple(
+        f"{table.file}: in {unknown:,} row(s), {name!r} is no known category and counts as missing."
+        for name, column in codes.items()
+        if (unknown := np.count_nonzero(column == _UNKNOWN))
+    )
+    return features, notes
 
 
 def _check_schema(schema: Schema) -> None:
@@ -75,17 +90,18 @@ def _check_unnamed_width(table: Table, schema: Schema) -> None:
         )
 
 
-def _numbers(table: Table, schema: Schema) -> dict[str, pl.Series]:
+def _numbers(table: Table, schema: Schema) -> pl.DataFrame:
+    """Float32, finite, and null where missing."""
     plain = [name for name in schema.numbers if name not in schema.dates]
     values = dict(
         zip(plain, parse_numbers(table, [table.column(name) for name in plain], schema), strict=True)
     )
     values |= {name: parse_dates(table, table.column(name), schema) for name in schema.dates}
-    frame = pl.DataFrame({str(at): values[name] for at, name in enumerate(schema.numbers)}).cast(pl.Float32)
+    frame = pl.DataFrame({str(at): values[name].cast(pl.Float32) for at, name in enumerate(schema.numbers)})
     for name, column in zip(schema.numbers, frame, strict=True):
-        if not column.is_finite().all():
+        if not math.isfinite(column.sum()) and not column.is_finite().all():
             raise _unreadable(table, column.alias(values[name].name), name in schema.dates)
-    return dict(zip(schema.numbers, frame.fill_null(float("nan")), strict=True))
+    return frame
 
 
 def _unreadable(table: Table, values: pl.Series, is_date: bool) -> InputError:
@@ -99,12 +115,11 @@ def _unreadable(table: Table, values: pl.Series, is_date: bool) -> InputError:
 
 
 def _category_codes(column: pl.Series, categories: tuple[str, ...], schema: Schema) -> NDArray[np.int32]:
-    cells = column if column.dtype == pl.String else as_text(column)
-    spellings = cells.drop_nulls().unique()
+    cells = spelled(column)
     own = {label_key(category): code for code, category in enumerate(categories)}
     code_of = dict.fromkeys([*NO_VALUE, *map(label_key, schema.missing)], -1)
     # Programs save a yes-or-no column as TRUE, yes or 1, as they please.
     if all(key in _SYNONYMS[0] or key in _SYNONYMS[1] for key in own) and not own.keys() <= {"f", "t"}:
         code_of |= {word: own[key] for words in _SYNONYMS for key in words if key in own for word in words}
     code_of |= own
-    return lookup(cells, spellings, [code_of.get(label_key(spelling), _UNKNOWN) for spelling in spellings])
+    return cells.lookup([code_of.get(label_key(spelling), _UNKNOWN) for spelling in cells.spellings])

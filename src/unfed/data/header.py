@@ -11,6 +11,7 @@ HEAD_ROWS = 120
 """How many of the first rows are looked at."""
 
 _VALUE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s/:T-]*([eE][+-]?\d+)?[%)$€£¥Z\s]*")
+_DIGITS = "0123456789.,-"
 _RULE = "-=_` \t"  # a row of nothing else is a line that someone drew
 _PLACEHOLDER = re.compile(r"(x|v|var|col|column|field)\d+")
 
@@ -26,14 +27,15 @@ class Header:
 
 def find_header(head: Sequence[Sequence[str]], expected: Collection[str]) -> Header:
     """Look past titles, empty rows and a second header row. `expected` are names that should be there."""
-    rows = {at: [cell.strip() for cell in row] for at, row in enumerate(head) if "".join(row).strip(_RULE)}
+    rows = {at: list(map(str.strip, row)) for at, row in enumerate(head) if "".join(row).strip(_RULE)}
     if not rows:
         return Header((), len(head), present=True)
     keys = {key for key in map(column_key, expected) if key and not _VALUE.fullmatch(key)}
-    matches = {at: len(keys.intersection(map(column_key, row))) for at, row in list(rows.items())[:30]}
-    filled = {at: sum(map(bool, row)) for at, row in rows.items()}
+    wordy_cells = {at: [cell for cell in rows[at] if cell.strip(_DIGITS)] for at in list(rows)[:30]}
+    matches = {at: len(keys.intersection(map(column_key, cells))) for at, cells in wordy_cells.items()}
+    filled = {at: len(row) - row.count("") for at, row in rows.items()}
     fullest = max(filled.values())
-    named = [at for at in matches if filled[at] > 1 and (matches[at] or _names_a_label(rows[at]))]
+    named = [at for at in matches if filled[at] > 1 and (matches[at] or _names_a_label(wordy_cells[at]))]
     first = next(at for at in rows if 2 * filled[at] > fullest or at in named)
     below = [at for at in rows if at > first]
 

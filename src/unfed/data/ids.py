@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from unfed.data.cells import as_text
-from unfed.data.delimited import read_utf8
+from unfed.data.encoding import open_utf8
 from unfed.data.names import column_key
 from unfed.data.sources import file_errors, file_format, open_table
 from unfed.data.workbook import sheets
@@ -68,7 +68,8 @@ def _rows(path: Path, column: str | None) -> list[list[str]]:
                 [(cell or "").strip() for cell in row] for sheet in found.values() for row in sheet.rows()
             ]
         case _:
-            text = read_utf8(path).decode()
+            with open_utf8(path) as stream:
+                text = stream.read().decode()
             lines = io.StringIO(text, newline=None)
             reader = csv.reader(lines, delimiter=max(",;\t", key=text.count), skipinitialspace=True)
             rows = []

@@ -1,5 +1,6 @@
 """Numbers as people and spreadsheets write them."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -20,13 +21,13 @@ _FULL_WIDTH = dict(zip("０１２３４５６７８９．，－＋％", "0123456
 
 
 def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) -> list[pl.Series]:
-    """Each column as Float64: null where a cell is missing, and NaN where it is not a number.
+    """Each column as floats: null where a cell is missing, and NaN where it is not a number.
 
     The columns come together because one cell such as 2,5 settles what 1,234 means in all of them.
     """
     parsed: dict[int, pl.Series] = {}
     texts: dict[int, pl.Series] = {}
-    file_marks = set()
+    file_marks = {table.decimal} if table.decimal else set()
     for at, column in enumerate(columns):
         plain = _plain(column, schema)
         if plain is not None and (column.dtype != pl.String or not _has(column, r"\.")):
@@ -52,22 +53,28 @@ def _plain(column: pl.Series, schema: Schema) -> pl.Series | None:
     """The quick way, for a column in which Polars can read every cell that is not missing."""
     if not column.dtype.is_numeric() and column.dtype != pl.String:
         return None
-    values = column.cast(pl.Float64, strict=False)
+    values = column if column.dtype == pl.Float32 else column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count():
         unread = column.filter(values.is_null())
         if any(present(cells, NO_NUMBER, schema).count() for cells in (unread.head(100), unread)):
             return None
-    return values.fill_nan(None)
+    return values.fill_nan(None) if math.isnan(values.sum()) else values
 
 
 def _has(text: pl.Series, pattern: str) -> bool:
     return bool(text.str.contains(pattern).any())
 
 
-def _without_codes(values: pl.Series, schema: Schema) -> pl.Series:
+def missing_codes(schema: Schema) -> list[float]:
     """`data.missing` may name numbers, such as -999."""
-    codes = pl.Series(schema.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-    return values.set(values.is_in(codes.to_list()).fill_null(False), None) if len(codes) else values
+    if not schema.missing:
+        return []
+    return pl.Series(schema.missing).cast(pl.Float64, strict=False).drop_nulls().to_list()
+
+
+def _without_codes(values: pl.Series, schema: Schema) -> pl.Series:
+    codes = missing_codes(schema)
+    return values.set(values.cast(pl.Float64).is_in(codes).fill_null(False), None) if codes else values
 
 
 def _bare(text: pl.Series) -> pl.Series:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from unfed.data import limits
 from unfed.data.cells import code_labels
 from unfed.data.dataset import open_dataset
-from unfed.data.features import encode
+from unfed.data.features import encode, input_type
 from unfed.data.image_files import ImageFiles, decode_all
 from unfed.data.npz import ImageArrays, fit_arrays
 from unfed.data.records import Records, Role, Source
@@ -19,7 +19,7 @@ from unfed.schema import Schema
 def read(source: Source, schema: Schema, role: Role) -> Records:
     """Read a site's rows, a test set, or rows to predict, whose labels are ignored."""
     with file_errors():
-        dataset = open_dataset(source, schema, role)
+        dataset = open_dataset(source, schema, role, number_type=input_type(schema))
         examples = dataset.examples
         if isinstance(examples, Table) != (schema.kind == "table"):
             holds, takes = ("images", "a table") if schema.kind == "table" else ("a table", "images")

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from unfed.data import limits
-from unfed.data.delimited import read_delimited
+from unfed.data.delimited import NumberType, read_delimited
 from unfed.data.names import positional_name
 from unfed.data.records import PandasFrame, Source
 from unfed.data.table import Table
@@ -40,11 +40,11 @@ def file_format(path: Path) -> str:
 
 
 def open_table(
-    source: Source, label: str | None, expected: Collection[str], numbers: Collection[str] = ()
+    source: Source, label: str | None, expected: Collection[str], number_type: NumberType | None = None
 ) -> Table:
-    """`expected` are column names that help to find the header, and `numbers` are known to hold numbers."""
+    """`expected` are column names that help to find the header. `number_type` only makes it quicker."""
     if isinstance(source, Path):
-        table = _from_file(source, expected, numbers)
+        table = _from_file(source, expected, number_type)
     elif isinstance(source, tuple):
         table = open_table(
             source[0] if hasattr(source[0], "columns") else np.asarray(source[0]), label, expected
@@ -89,14 +89,14 @@ def from_array(name: str, values: NDArray[Any]) -> pl.Series:
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 
 
-def _from_file(path: Path, expected: Collection[str], numbers: Collection[str]) -> Table:
+def _from_file(path: Path, expected: Collection[str], number_type: NumberType | None) -> Table:
     match file_format(path):
         case "workbook":
             return read_workbook(path, expected)
         case "parquet":
             return _from_parquet(path)
         case _:
-            return read_delimited(path, expected, numbers)
+            return read_delimited(path, expected, number_type)
 
 
 def _from_parquet(path: Path) -> Table:

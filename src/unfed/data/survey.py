@@ -1,21 +1,45 @@
 """What kind of values each of a table's columns holds."""
 
+import math
+import re
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from unfed.data import limits
 from unfed.data.cells import as_text, is_readable, present
 from unfed.data.dates import looks_like_dates, parse_dates
+from unfed.data.delimited import NumberType
 from unfed.data.labels import NO_VALUE, label_key, merge_spellings
-from unfed.data.names import named_like_id, named_like_personal_text
+from unfed.data.names import LABEL_NAMES, column_key, named_like_id, named_like_personal_text
 from unfed.data.numbers import parse_numbers
 from unfed.data.profile import COMMON, ColumnProfile
 from unfed.data.table import Table
 from unfed.schema import Schema
 
+_SAMPLE = 2000
 _MOST_CODES = 20
 _LONGEST_CATEGORY = 60
+_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+def varied_type(schema: Schema) -> NumberType:
+    """Spelling matters in labels, ids and codes, but not in a column that starts with many different numbers."""
+    keys = {*LABEL_NAMES, *(column_key(name) for name in (schema.label, schema.id) if name)}
+
+    def number_type(name: str, cells: Sequence[str]) -> pl.DataType | None:
+        if column_key(name) in keys or named_like_id(name):
+            return None
+        numbers = set()
+        for cell in filter(_NUMBER.fullmatch, cells):
+            numbers.add(float(cell.replace(",", ".")))
+            if len(numbers) > _MOST_CODES + len(schema.missing):
+                return pl.Float64()
+        return None
+
+    return number_type
 
 
 def survey(
@@ -52,14 +76,15 @@ def survey(
 def _profile(
     table: Table, column: pl.Series, values: pl.Series, ids: pl.Series | None, schema: Schema
 ) -> ColumnProfile:
-    numbers = values.filter(values.is_finite())
-    words = (~values.is_finite()).arg_true()
-    distinct = numbers.n_unique()
+    numbers, words = values, pl.Series(dtype=pl.UInt32)
+    if not math.isfinite(values.sum()):
+        numbers, words = values.filter(values.is_finite()), (~values.is_finite()).arg_true()
+    numbers = numbers.drop_nulls() if numbers.has_nulls() else numbers
     numeric = len(numbers) >= len(words)
-    varied = numeric and distinct > _MOST_CODES
+    varied = numeric and any(part.n_unique() > _MOST_CODES for part in (numbers.head(_SAMPLE), numbers))
     categories: dict[str, int] = {}
     looks_like: Literal["id", "text"] | None = None
-    if named_like_id(column.name) or (not len(words) and distinct == len(numbers) and _is_running(numbers)):
+    if named_like_id(column.name) or (not len(words) and _is_running(numbers)):
         looks_like = "id"
     elif named_like_personal_text(column.name) and (not numeric or "phone" in column.name.lower()):
         looks_like = "text"
@@ -81,11 +106,14 @@ def _profile(
 
 
 def _is_running(numbers: pl.Series) -> bool:
-    """Whether whole numbers that are all different lie too close together for that to be chance."""
+    """Whether the numbers are whole, all different, and too close together for that to be chance."""
     count = len(numbers)
-    if count < 10 or not (numbers == numbers.round()).all():
+    if count < 10:
         return False
-    values = numbers.to_numpy()
+    for part in (numbers.head(_SAMPLE), numbers):  # the first rows nearly always settle it
+        values = part.to_numpy().astype(np.float64, copy=False)
+        if (values != values.round()).any() or part.n_unique() < len(part):
+            return False
     span = float(values.max() - values.min()) + 1
     repeats_by_chance = count * count / (2 * span)
     return span == count or repeats_by_chance > 12

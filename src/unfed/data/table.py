@@ -24,6 +24,8 @@ class Table:
     """Each row's number, as a spreadsheet would show it."""
     separator: str = ","
     has_header: bool = True
+    decimal: str | None = None
+    """The decimal mark that columns which came parsed were seen to have."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,10 +66,10 @@ class Table:
         return f"{self.file}, row {self.rows[position]}, column {column.name!r}"
 
 
-def from_sheet(file: str, header: Header, body: pl.DataFrame, separator: str = ",") -> Table:
+def from_sheet(file: str, header: Header, body: pl.DataFrame) -> Table:
     """The rows under a header, without the empty rows and columns that people leave around them."""
     names = header.names + ("",) * (body.width - len(header.names))
-    rows = pl.int_range(header.first_row + 1, header.first_row + 1 + body.height, eager=True)
+    rows = pl.int_range(header.first_row + 1, header.first_row + 1 + body.height, dtype=pl.UInt32, eager=True)
     filler = _empty_rows(body) | _repeated_headers(body, names)
     if filler.any():
         body, rows = body.filter(~filler), rows.filter(~filler)
@@ -83,8 +85,7 @@ def from_sheet(file: str, header: Header, body: pl.DataFrame, separator: str = "
         tuple(name for name, _ in kept),
         tuple(cells for _, cells in kept),
         rows,
-        separator,
-        header.present,
+        has_header=header.present,
     )
 
 

@@ -1,0 +1,37 @@
+"""A text file as UTF-8, however it was saved."""
+
+import codecs
+import io
+from pathlib import Path
+from typing import BinaryIO
+
+from unfed.errors import InputError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def open_utf8(path: Path) -> BinaryIO:
+    """A stream that stands after any byte-order mark. Only a file in another encoding is held in memory."""
+    stream = path.open("rb") if _is_utf8(path) else io.BytesIO(_recoded(path))
+    if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+        stream.seek(0)
+    return stream
+
+
+def _is_utf8(path: Path) -> bool:
+    with path.open("rb") as stream:
+        try:
+            pieces = codecs.iterdecode(iter(lambda: stream.read(2**16), b""), "utf_8")
+            return not any("\0" in piece for piece in pieces)
+        except UnicodeDecodeError:
+            return False
+
+
+def _recoded(path: Path) -> bytes:
+    import charset_normalizer
+
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path.name} holds bytes that are not text. Save it as CSV in UTF-8.")
+    return str(text).encode()
