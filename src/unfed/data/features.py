@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from unfed.data import limits
-from unfed.data.cells import spelled
+from unfed.data.cells import spellings
 from unfed.data.dates import parse_dates
 from unfed.data.delimited import NumberType
 from unfed.data.labels import NO_VALUE, label_key
@@ -115,11 +115,11 @@ def _unreadable(table: Table, values: pl.Series, is_date: bool) -> InputError:
 
 
 def _category_codes(column: pl.Series, categories: tuple[str, ...], schema: Schema) -> NDArray[np.int32]:
-    cells = spelled(column)
+    found = spellings(column)
     own = {label_key(category): code for code, category in enumerate(categories)}
     code_of = dict.fromkeys([*NO_VALUE, *map(label_key, schema.missing)], -1)
     # Programs save a yes-or-no column as TRUE, yes or 1, as they please.
     if all(key in _SYNONYMS[0] or key in _SYNONYMS[1] for key in own) and not own.keys() <= {"f", "t"}:
         code_of |= {word: own[key] for words in _SYNONYMS for key in words if key in own for word in words}
     code_of |= own
-    return cells.lookup([code_of.get(label_key(spelling), _UNKNOWN) for spelling in cells.spellings])
+    return found.lookup([code_of.get(label_key(spelling), _UNKNOWN) for spelling in found.cells])

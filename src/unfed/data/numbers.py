@@ -7,6 +7,7 @@ import polars as pl
 
 from unfed.data.cells import NO_NUMBER, present
 from unfed.data.table import Table
+from unfed.data.tally import Tally, tally_if_repetitive
 from unfed.errors import InputError
 from unfed.schema import Schema
 
@@ -17,6 +18,7 @@ _WRITTEN_WITH = {
     for mark, grouped in _GROUPED.items()
 }
 _ONLY_WITH_POINT = r"[0-9]\.([0-9]{1,2}|[0-9]{4,})$|\.[0-9]+[eE]|^[+-]?0?\.[0-9]"
+_WITHOUT_LETTERS = r"^[^a-df-zA-DF-Z]*$"  # but for the e of an exponent
 _FULL_WIDTH = dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
 
 
@@ -26,34 +28,40 @@ def parse_numbers(table: Table, columns: Sequence[pl.Series], schema: Schema) ->
     The columns come together because one cell such as 2,5 settles what 1,234 means in all of them.
     """
     parsed: dict[int, pl.Series] = {}
-    texts: dict[int, pl.Series] = {}
+    texts: dict[int, tuple[Tally, pl.Series]] = {}
     file_marks = {table.decimal} if table.decimal else set()
     for at, column in enumerate(columns):
-        plain = _plain(column, schema)
-        if plain is not None and (column.dtype != pl.String or not _has(column, r"\.")):
-            parsed[at] = _without_codes(plain, schema)
+        found = tally_if_repetitive(column)
+        cells = found.cells
+        plain = _plain(cells, schema)
+        if plain is not None and (cells.dtype != pl.String or not _has(cells, r"\.")):
+            parsed[at] = found.spread(plain)
         elif plain is not None and (
-            _has(column.head(1000), _ONLY_WITH_POINT) or _has(column, _ONLY_WITH_POINT)
+            _has(cells.head(1000), _ONLY_WITH_POINT) or _has(cells, _ONLY_WITH_POINT)
         ):
-            parsed[at] = _without_codes(plain, schema)
+            parsed[at] = found.spread(plain)
             file_marks.add(".")
+        elif _has(text := present(cells, NO_NUMBER, schema), _WITHOUT_LETTERS):
+            texts[at] = found, _bare(text)
         else:
-            texts[at] = _bare(present(column, NO_NUMBER, schema))
-    evidence = {at: _evidence(text) for at, text in texts.items()}
+            parsed[at] = found.spread(text.str.len_bytes() * math.nan)
+    evidence = {at: _evidence(*texts[at]) for at in texts}
     file_marks |= {mark for mark, _ in evidence.values() if mark}
-    for at, text in texts.items():
+    for at, (found, text) in texts.items():
         mark, open_cell = evidence[at]
         if mark is None and open_cell is not None:
             mark = _settle(table, text, open_cell, file_marks, schema)
-        parsed[at] = _without_codes(_values(text, mark or "."), schema)
-    return [parsed[at] for at in range(len(columns))]
+        parsed[at] = found.spread(_values(found, text, mark or "."))
+    codes = missing_codes(schema)
+    return [_without_codes(parsed[at], codes) for at in range(len(columns))]
 
 
 def _plain(column: pl.Series, schema: Schema) -> pl.Series | None:
     """The quick way, for a column in which Polars can read every cell that is not missing."""
-    if not column.dtype.is_numeric() and column.dtype != pl.String:
+    dtype = column.dtype
+    if not dtype.is_numeric() and dtype != pl.String:
         return None
-    values = column if column.dtype == pl.Float32 else column.cast(pl.Float64, strict=False)
+    values = column if dtype == pl.Float32 else column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count():
         unread = column.filter(values.is_null())
         if any(present(cells, NO_NUMBER, schema).count() for cells in (unread.head(100), unread)):
@@ -72,8 +80,7 @@ def missing_codes(schema: Schema) -> list[float]:
     return pl.Series(schema.missing).cast(pl.Float64, strict=False).drop_nulls().to_list()
 
 
-def _without_codes(values: pl.Series, schema: Schema) -> pl.Series:
-    codes = missing_codes(schema)
+def _without_codes(values: pl.Series, codes: list[float]) -> pl.Series:
     return values.set(values.cast(pl.Float64).is_in(codes).fill_null(False), None) if codes else values
 
 
@@ -91,15 +98,15 @@ def _bare(text: pl.Series) -> pl.Series:
     )
 
 
-def _evidence(text: pl.Series) -> tuple[str | None, int | None]:
+def _evidence(found: Tally, text: pl.Series) -> tuple[str | None, int | None]:
     """The decimal mark that the column's own cells show, and the first cell that could be read both ways."""
     digits = text.str.strip_suffix("%")
     point, comma = (digits.str.contains(_WRITTEN_WITH[mark]) for mark in ".,")
-    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
-    both_ways = (point & comma & digits.str.contains("[.,]")).arg_true()
-    mostly_numbers = 2 * (point | comma).sum() > text.count()
+    points, commas = found.count(point & ~comma), found.count(comma & ~point)
+    both_ways = point & comma & digits.str.contains("[.,]")
+    mostly_numbers = 2 * found.count(point | comma) > found.count(text.is_not_null())
     if not mostly_numbers or not (points or commas):
-        return None, both_ways[0] if len(both_ways) and mostly_numbers else None
+        return None, found.first(both_ways) if both_ways.any() and mostly_numbers else None
     return "." if points >= commas else ",", None
 
 
@@ -117,7 +124,7 @@ def _settle(table: Table, text: pl.Series, position: int, file_marks: set[str], 
     )
 
 
-def _values(text: pl.Series, mark: str) -> pl.Series:
+def _values(found: Tally, text: pl.Series, mark: str) -> pl.Series:
     cell = pl.col("text")
     digits = cell.str.strip_suffix("%")
     plain = digits.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(
@@ -129,7 +136,7 @@ def _values(text: pl.Series, mark: str) -> pl.Series:
     value = pl.when(digits.str.contains(_WRITTEN_WITH[mark])).then(plain.cast(pl.Float64, strict=False))
     if _has(text, "%$"):
         # Among percentages a bare 12 could be 12% or 1200%, so the rarer form counts as mistyped.
-        percent = cell.str.ends_with("%")
-        value = pl.when((percent == (percent.mean() >= 0.5)) | (value == 0)).then(value)
+        mostly = 2 * found.count(text.str.ends_with("%")) >= found.count(text.is_not_null())
+        value = pl.when((cell.str.ends_with("%") == mostly) | (value == 0)).then(value)
     result = pl.when(cell.is_not_null()).then(value.fill_null(float("nan")))
-    return text.to_frame("text").select(result).to_series().alias(text.name)
+    return text.to_frame("text").select(result).to_series()

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from unfed.data import limits, partition
-from unfed.data.cells import as_text, code_labels, spelled
+from unfed.data.cells import as_text, code_labels
 from unfed.data.dataset import Dataset, open_dataset
 from unfed.data.labels import label_key, merge_spellings
 from unfed.data.names import LABEL_NAMES
@@ -19,6 +19,7 @@ from unfed.data.npz import ImageArrays, parts_of, read_npz
 from unfed.data.partition import Codes
 from unfed.data.parts import save_arrays, save_part, suffix_for
 from unfed.data.sources import file_errors
+from unfed.data.tally import tally
 from unfed.errors import InputError, unknown
 from unfed.schema import Schema
 
@@ -145,9 +146,9 @@ def _by_column(dataset: Dataset, name: str, sites: int | None, people: Codes) ->
         raise InputError(
             f"{table.place(cells, cells.is_null().arg_true()[0])} is empty, so the row has no site."
         )
-    spelling = spelled(cells)
+    found = tally(cells)
     limits.at_most(
-        len(spelling.spellings), limits.SITES, f"Column {name!r}", "different values", "Is --column right?"
+        len(found.cells), limits.SITES, f"Column {name!r}", "different values", "Is --column right?"
     )
     values = list(merge_spellings([dict(cells.alias("cell").value_counts().iter_rows())]))
     if sites is not None and sites != len(values):
@@ -155,7 +156,7 @@ def _by_column(dataset: Dataset, name: str, sites: int | None, people: Codes) ->
             f"Column {name!r} has {len(values)} different values, not {sites}. Leave out --sites."
         )
     code_of = {label_key(value): code for code, value in enumerate(values)}
-    site_of = spelling.lookup([code_of[label_key(text)] for text in spelling.spellings])
+    site_of = found.lookup([code_of[label_key(text)] for text in found.cells])
     strays = np.flatnonzero(site_of != site_of[np.unique(people, return_index=True)[1]][people])
     if len(strays):
         raise InputError(
