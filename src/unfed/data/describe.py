@@ -1,6 +1,5 @@
 """A site's profile, worked out beside its data."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -9,9 +8,6 @@ from pydantic import ValidationError
 
 from unfed.data.cells import code_labels
 from unfed.data.dataset import Dataset, open_dataset
-from unfed.data.image_files import ImageFiles
-from unfed.data.npz import ImageArrays, channels_last
-from unfed.data.pixels import has_colour, opened, upright_size
 from unfed.data.profile import Profile
 from unfed.data.records import Source
 from unfed.data.sources import file_errors
@@ -62,8 +58,9 @@ def describe(
         if isinstance(examples, Table):
             inputs = [name for name in examples.names if name not in (profile.label, profile.id)]
             return profile.model_copy(update={"columns": survey(examples, inputs, ids, draft)})
-        shape = _shape_of_files(examples) if isinstance(examples, ImageFiles) else _shape_of_arrays(examples)
-        return profile.model_copy(update=shape)
+        from unfed.data.images import shape_of
+
+        return profile.model_copy(update=shape_of(examples))
 
 
 def _count_labels(dataset: Dataset, draft: Schema) -> tuple[dict[str, int], int]:
@@ -78,20 +75,3 @@ def _count_labels(dataset: Dataset, draft: Schema) -> tuple[dict[str, int], int]
             f"{file}: most values of {column!r} occur once, so they are not classes. Is --label right?"
         )
     return dict(zip(names, counts.tolist(), strict=True)), len(codes)
-
-
-def _shape_of_files(files: ImageFiles) -> dict[str, int]:
-    sizes: Counter[tuple[int, int]] = Counter()
-    colour = False
-    for at, path in enumerate(files.paths):
-        with opened(files.root / path, files.place(at)) as image:
-            sizes[upright_size(image)] += 1
-            colour = colour or has_colour(image)
-    height, width = max(sizes, key=lambda size: (sizes[size], size))
-    return {"height": height, "width": width, "channels": 3 if colour else 1, "mixed_sizes": len(sizes) > 1}
-
-
-def _shape_of_arrays(arrays: ImageArrays) -> dict[str, int]:
-    images = channels_last(arrays)
-    colour = images.shape[3] > 1 and any((image[..., 1:3] != image[..., :1]).any() for image in images)
-    return {"height": images.shape[1], "width": images.shape[2], "channels": 3 if colour else 1}

@@ -3,22 +3,18 @@
 import os
 from bisect import bisect_left
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from unfed.data.cells import as_text
-from unfed.data.pixels import SUFFIXES, decode, opened
 from unfed.data.table import Table
 from unfed.errors import InputError
 
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _OTHER_IMAGES = (".dcm", ".heic", ".nii", ".svs", ".avif", ".jp2")
-_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,8 @@ def _is_stray(name: str) -> bool:
 def path_column(table: Table) -> pl.Series | None:
     """The first column that holds paths of images."""
     for name, column in zip(table.names, table.columns, strict=True):
-        sample = as_text(column.head(50)).drop_nulls().to_list() if column.dtype == pl.String else []
+        cells = column.head(50).to_list() if column.dtype == pl.String else []
+        sample = [cell.strip() for cell in cells if cell and cell.strip()]
         if 2 * sum(cell.lower().endswith(SUFFIXES) for cell in sample) > len(sample):
             return column.alias(name)
     return None
@@ -104,18 +101,3 @@ def from_list(table: Table, column: pl.Series, root: Path) -> ImageFiles:
             f"{table.place(column, paths.is_null().arg_true()[0])} is empty. Give the image's path."
         )
     return ImageFiles(table.file, root, tuple(paths), lambda at: f"{table.place(column, at)}: the image")
-
-
-def decode_all(files: ImageFiles, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
-    images = np.empty((len(files.paths), *shape), np.uint8)
-
-    def decode_batch(start: int) -> None:
-        for at in range(start, min(start + _BATCH, len(images))):
-            place = files.place(at)
-            with opened(files.root / files.paths[at], place) as image:
-                images[at] = decode(image, shape, place)
-
-    # Pillow releases the interpreter's lock while it decodes and resizes.
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(decode_batch, range(0, len(images), _BATCH)))
-    return images

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from unfed.data import limits
-from unfed.data.pixels import fit, to_bytes
 from unfed.data.records import Role
 from unfed.data.sources import flat_labels
 from unfed.errors import InputError
@@ -91,13 +89,3 @@ def channels_last(arrays: ImageArrays) -> NDArray[Any]:
     if not images.size:
         raise InputError(f"{arrays.file} holds no images.")
     return images
-
-
-def fit_arrays(arrays: ImageArrays, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
-    images = to_bytes(channels_last(arrays), arrays.file)
-    if images.shape[1:] == shape:
-        return np.ascontiguousarray(images)
-    fitted = np.empty((len(images), *shape), np.uint8)
-    for at, image in enumerate(images[..., 0] if images.shape[3] == 1 else images):
-        fitted[at] = fit(Image.fromarray(image), shape)
-    return fitted

@@ -13,7 +13,6 @@ from PIL import ExifTags, Image, ImageOps
 from unfed.data import limits
 from unfed.errors import InputError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 
 # Pillow warns of large images before `limits` can refuse them.
@@ -43,7 +42,13 @@ def opened(path: Path, place: str) -> Iterator[Image.Image]:
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width once the image is turned as its EXIF tag says."""
     # Pillow reports a TIFF's size as turned already.
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    # PNG's own `getexif` decodes the whole image, in case the tag comes after the pixels.
+    turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (
+        5,
+        6,
+        7,
+        8,
+    )
     return (image.width, image.height) if turned else (image.height, image.width)
 
 
@@ -73,10 +78,11 @@ def fit(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
     height, width, channels = shape
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
-    return np.asarray(image).reshape(shape)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
 def to_bytes(values: NDArray[Any], place: str) -> NDArray[np.uint8]:

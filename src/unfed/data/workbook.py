@@ -4,7 +4,6 @@ import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import fastexcel
 import polars as pl
 
 from unfed.data import limits
@@ -35,6 +34,8 @@ def read_workbook(path: Path, expected: Collection[str]) -> Table:
 
 def sheets(path: Path) -> Iterator[tuple[str, pl.DataFrame]]:
     """Each visible sheet that holds something, with its cells as text."""
+    import fastexcel
+
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
