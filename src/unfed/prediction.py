@@ -10,10 +10,14 @@ from unfed.config import Settings
 from unfed.data.read import read
 from unfed.data.records import Source
 from unfed.data.write import predictions_frame
-from unfed.models.architecture import architecture
+from unfed.models.architecture import Architecture, architecture
 from unfed.models.feed import Feed
 from unfed.models.inference import choose_device, log_softmax, logits
 from unfed.models.model import Model
+from unfed.tensors import Array
+from unfed.workers import spread
+
+_ROWS_A_PIECE = 2**16
 
 
 def predict(settings: Settings, model: Model, source: Source, note: Callable[[str], None]) -> pl.DataFrame:
@@ -24,8 +28,20 @@ def predict(settings: Settings, model: Model, source: Source, note: Callable[[st
     features = torch.from_numpy(np.require(records.features, requirements=["C", "W"])).to(
         choose_device(settings.device)
     )
-    [found] = logits(network, [model], Feed(features, np.arange(len(features))))
-    probabilities = np.exp(log_softmax(found))
+    probabilities = _probabilities(network, model, features)
     return predictions_frame(
         records, settings.data, model.classes, probabilities, model.decide(probabilities)
     )
+
+
+def _probabilities(network: Architecture, model: Model, features: torch.Tensor) -> Array:
+    def of(rows: Array) -> Array:
+        [found] = logits(network, [model], Feed(features, rows))
+        return np.asarray(np.exp(log_softmax(found)))
+
+    rows = np.arange(len(features))
+    if network.features is not None or not network.stackable:
+        return of(rows)
+    # A small network's operations are too short to share between threads, so each core takes its own rows.
+    pieces = np.array_split(rows, 1 + len(rows) // _ROWS_A_PIECE)
+    return np.concatenate(spread(of, pieces, together=features.is_cpu, small=True))

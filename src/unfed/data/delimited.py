@@ -125,7 +125,8 @@ def _with_numbers(
         for mark in marks
         if mark in text and re.search(rf"(?m)^-?(\d*[{mark}](\d\d?|\d{{4,}})|0[{mark}]\d+)$", text)
     )
-    gap = min((cell for cell in set(cells) if cell and cell.lower() in NO_VALUE), default=None)
+    words = re.findall(r"(?m)^[^-\d\n].*", text) if re.search(r"[^-\d\n.,]", text) else ()
+    gap = next((word for word in words if word.lower() in NO_VALUE), None)
     return replace(dialect, numbers=numbers, decimal=next(shown, None), gap=gap)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from unfed.data.labels import NO_VALUE
 from unfed.data.names import LABEL_NAMES, column_key, positional_name
@@ -12,6 +13,7 @@ HEAD_ROWS = 120
 
 _VALUE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s/:T-]*([eE][+-]?\d+)?[%)$€£¥Z\s]*")
 _DIGITS = "0123456789.,-"
+_NO_WORD = NO_VALUE | {"-", "--", ".", "none"}
 _RULE = "-=_` \t"  # a row of nothing else is a line that someone drew
 _PLACEHOLDER = re.compile(r"(x|v|var|col|column|field)\d+")
 
@@ -79,24 +81,23 @@ def _recurring(row: Sequence[str], body: Sequence[Sequence[str]]) -> int:
     )
 
 
+def _weight(cell: str) -> int:
+    """1 for a number or a date, -1 for a word, and 0 for a cell that is missing."""
+    return 1 if _VALUE.fullmatch(cell) else 0 if cell.casefold() in _NO_WORD else -1
+
+
 def _is_value(row: Sequence[str], column: int) -> bool:
-    return column < len(row) and bool(_VALUE.fullmatch(row[column]))
+    return column < len(row) and _weight(row[column]) > 0
 
 
 def _is_word(row: Sequence[str], column: int) -> bool:
-    if column >= len(row) or _is_value(row, column):
-        return False
-    return row[column].casefold() not in NO_VALUE and row[column].casefold() not in ("-", "--", ".", "none")
+    return column < len(row) and _weight(row[column]) < 0
 
 
 def _value_columns(body: Sequence[Sequence[str]]) -> list[int]:
     """The columns that hold mostly numbers or dates."""
-    sample = body[:15]
-    return [
-        column
-        for column in range(max(map(len, sample), default=0))
-        if sum(_is_value(row, column) for row in sample) > sum(_is_word(row, column) for row in sample)
-    ]
+    columns = zip_longest(*body[:15], fillvalue="")
+    return [at for at, cells in enumerate(columns) if sum(map(_weight, cells)) > 0]
 
 
 def _own_names(row: Sequence[str]) -> int:

@@ -10,6 +10,7 @@ from unfed.data.cells import as_text
 from unfed.data.encoding import open_utf8
 from unfed.data.names import column_key
 from unfed.data.sources import file_errors, file_format, open_table
+from unfed.data.table import TOTAL
 from unfed.data.workbook import sheets
 from unfed.errors import InputError
 
@@ -33,6 +34,8 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
             spaced = any(" " in below[0] for _, below in filled[at + 1 :] if below != row)
             above = [entry for entry in filled[:at] if len(keys) == 1 and (spaced or " " not in entry[1][0])]
             filled = above + [entry for entry in filled[at:] if entry[1] != row]
+            if len(keys) > 1 and position == 0 and filled and TOTAL.fullmatch(filled[-1][1][0]):
+                filled.pop()
             break
     if position is None:
         used = {at for _, row in filled for at, cell in enumerate(row) if cell}

@@ -11,7 +11,7 @@ from unfed.data.header import Header
 from unfed.data.names import column_key, positional_name
 from unfed.errors import InputError, unknown
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _end_of_rows(body: pl.DataFrame, rows: pl.Series) -> int:
 
 def _is_total(body: pl.DataFrame, at: int, cells: list[str]) -> bool:
     """It takes more than the word, since "total" is also a kind of knee replacement."""
-    if at < 2 or not _TOTAL.fullmatch(cells[0]):
+    if at < 2 or not TOTAL.fullmatch(cells[0]):
         return False
     if len(cells) < body.width and sum((c == cells[0]).sum() for c in body if c.dtype == pl.String) == 1:
         return True

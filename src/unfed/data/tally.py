@@ -45,7 +45,7 @@ class Tally:
 
     def lookup(self, codes: Sequence[int]) -> NDArray[np.int32]:
         """Each row's code, given each cell's, and -1 for null."""
-        return np.array([*codes, -1], np.int32)[self._places]
+        return np.array([*codes, -1], np.int32).take(self._places)
 
 
 def tally(text: pl.Series) -> Tally:

@@ -14,6 +14,7 @@ from unfed.errors import InputError
 from unfed.schema import Schema
 
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_SUSPECT = r"(^|[;\t\r\n])\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 
 
@@ -58,6 +59,8 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
 
 
 def _defused(text: pl.Series) -> pl.Series:
+    if not text.str.contains(_SUSPECT).any():
+        return text
     formula = (text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).fill_null(False)
     defused = ("'" + text).zip_with(formula, text)
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.

@@ -7,6 +7,7 @@ from unfed.tensors import Array
 
 PARTS = ("train", "validation", "holdout")
 _PART_ENDS = (70, 80)  # of 100
+_IDS_AT_ONCE = 2**15
 
 
 def mix(words: Array) -> Array:
@@ -34,8 +35,16 @@ def hash_rows(rows: Array) -> Array:
 
 def hash_ids(ids: pl.Series) -> Array:
     """Hashes of ids, with zero where there is none."""
-    text = ids.fill_null("").cast(pl.Binary).to_numpy().astype("S")
-    return np.where(ids.is_null().to_numpy(), np.uint64(0), hash_rows(text))
+    hashes = np.empty(len(ids), np.uint64)
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        some = ids.slice(start, _IDS_AT_ONCE).fill_null("")
+        lengths = some.str.len_bytes().to_numpy()
+        filled = np.arange(max(1, lengths.max())) < lengths[:, None]
+        padded = np.zeros(filled.shape, np.uint8)
+        padded[filled] = np.frombuffer(some.str.join().item().encode(), np.uint8)
+        hashes[start : start + len(some)] = hash_rows(padded)
+    hashes[ids.is_null().to_numpy()] = 0
+    return hashes
 
 
 def parts(hashes: Array) -> Array:
