@@ -15,6 +15,7 @@ from unfed.errors import InputError
         "007\r7\rA 1\r".encode("utf-16"),
         b"007,,\n7,,\n,,\nA 1,,\n",
         b"Requests in May;\nreason;patient_id\nasked;007\n;7\nasked;A 1\n",
+        b"patient_id,age\n007,1\n7,2\nA 1,3\nTotal,6\n",
         b"007\npatient_id\n7\nA 1\n",
     ],
 )

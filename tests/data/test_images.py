@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from PIL.PngImagePlugin import PngImageFile
 
 from unfed.data import limits
 from unfed.data.agree import agree
@@ -156,3 +157,13 @@ def test_real_folders(shared_data, name, classes, channels):
     records = read(folder, schema, "site")
     assert records.features.shape == (24, 64, 64, channels)
     assert np.bincount(records.labels).tolist() == [24 // classes] * classes
+
+
+def test_describing_and_reading_decode_a_grey_png_once(tmp_path, monkeypatch):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (4, 4)).save(tmp_path / name / "1.png")
+    decoded, prepare = [], PngImageFile.load_prepare
+    monkeypatch.setattr(PngImageFile, "load_prepare", lambda image: decoded.append(prepare(image)))
+    read(tmp_path, agree({"a": describe(tmp_path, None, None, {})}).schema, "site")
+    assert len(decoded) == 2

@@ -2,7 +2,9 @@
 
 import csv
 import io
-from datetime import date
+import subprocess
+import sys
+from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unfed.data import limits
+from unfed.data import blocks, limits
 from unfed.data.agree import agree
 from unfed.data.describe import describe
 from unfed.data.read import read
@@ -103,6 +105,7 @@ SAME = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator on rows": HEADER + "".join(ROWS).replace("\n", ",\n"),
     "padded": respell(CLEAN, {",": " , ", "Oslo": '"Oslo, Norway"'}),
+    "lines in a cell": respell(CLEAN, {"Oslo": '"Oslo,\n\nNorway"'}),
     "inches": respell(CLEAN, {"Oslo": "5'11\""}),
     "names": respell(
         CLEAN, {"patient id": "Patient_ID", "income": " INCOME ", "yes": "Yes ", "Zürich": "ZÜRICH"}
@@ -112,10 +115,20 @@ SAME = {
     "day first": with_dates("31/01/1970", "02/01/1970", "01/01/1971", "31/12/1969"),
     "month first": with_dates("1/31/1970", "1/2/1970", "1/1/1971", "12/31/1969"),
     "month names": with_dates("31 Jan 1970", '"January 2nd, 1970"', "01JAN1971", "31-Dec-1969"),
+    "iso times": with_dates(
+        *(f"{day}T00:00:00.0Z" for day in ("1970-01-31", "1970-01-02", "1971-01-01", "1969-12-31"))
+    ),
     "times": with_dates("1970-01-31T00:00:00Z", "1970-01-02 02:00+02:00", "1971/01/01 12:00 AM", "19691231"),
 }
 
 
+@pytest.fixture(params=["one block", "a block a row"])
+def any_blocks(request, monkeypatch):
+    if request.param == "a block a row":
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+
+
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("form", SAME)
 def test_a_file_saved_another_way_gives_the_same_bits(tmp_path, form):
     path = save(tmp_path, SAME[form])
@@ -193,6 +206,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.usefixtures("any_blocks")
 @pytest.mark.parametrize("form", REFUSED)
 def test_a_fault_is_named_without_any_cell(tmp_path, form):
     content, message = REFUSED[form]
@@ -339,3 +353,78 @@ def test_dots_in_a_date_say_nothing_about_the_decimal_mark(tmp_path):
     schema = Schema(kind="table", classes=("a", "b"), numbers=("x",))
     with pytest.raises(InputError, match=r"data\.decimal"):
         read(save(tmp_path, "day;x\n31.01.2024;1.234\n01.02.2024;980\n"), schema, "predict")
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_a_workbooks_cells_are_dates_if_they_are_formatted_as_dates(tmp_path, date_1904):
+    formats = {"built_in": 14, "short_year": "dd/mm/yy", "german": "[$-407]d. mmmm yyyy", "serial": "General"}
+    with xlsxwriter.Workbook(tmp_path / "x.xlsx", {"date_1904": date_1904}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, [*formats, "label"])
+        for row in (1, 2):
+            for column, form in enumerate(formats.values()):
+                sheet.write(row, column, datetime(1970, 1, 1 + row, 6), book.add_format({"num_format": form}))
+            sheet.write(row, len(formats), row)
+    schema = agree({"a": describe(tmp_path / "x.xlsx", None, None, {})}).schema
+    assert schema.dates == ("built_in", "german", "short_year")
+    serial = 1.25 + (24107 if date_1904 else 25569)
+    assert read(tmp_path / "x.xlsx", schema, "site").features[0].tolist() == [1.25, 1.25, serial, 1.25]
+
+
+def test_a_long_table_keeps_its_rows_in_place(tmp_path, monkeypatch):
+    """It has many blocks, and a category and a word for "missing" that its first rows do not show."""
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
+    copies = 30_000
+    text = HEADER + (ROWS[0] + ROWS[2]) * copies + respell("".join(ROWS), {",,": ",?,"}) * copies
+    records = read(save(tmp_path, text), SCHEMA, "site")
+    expected = np.concatenate([np.tile(FEATURES[[0, 2]], (copies, 1)), np.tile(FEATURES, (copies, 1))])
+    assert records.features.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "message"),
+    [
+        ("31/01/1970", "31/01/70", "row 12, column 'seen': the date's year"),
+        ("01/01/1970", "01/02/1970", "row 12, column 'seen': a date like"),
+        ("1970-01-31 10:00:00", "1970-02-31 10:00:00", "row 12, column 'seen': the cell is not a date"),
+    ],
+)
+def test_a_fault_among_repeated_cells_is_named_by_its_own_row(tmp_path, usual, odd, message):
+    rows = [ROWS[0].replace("1970-01-31", day) for day in [usual] * 10 + [odd, usual]]
+    with pytest.raises(InputError, match=message):
+        read(save(tmp_path, HEADER + "".join(rows)), SCHEMA, "site")
+
+
+def test_the_usual_form_of_a_number_is_that_of_most_rows_not_most_spellings():
+    schema = Schema(kind="table", classes=("a", "b"), numbers=("x",))
+    with pytest.raises(InputError, match="row 11, column 'x'"):
+        read(pl.DataFrame({"x": ["5%"] * 10 + ["1", "2"]}), schema, "predict")
+
+
+def test_a_point_far_below_decimal_commas_is_not_a_decimal_mark(tmp_path):
+    schema = Schema(kind="table", classes=("a", "b"), numbers=("x", "y"))
+    path = save(tmp_path, "x;y\n" + "2,5;1\n" * 200 + "1.234;1\n")
+    assert read(path, schema, "predict").features[[0, -1], 0].tolist() == [2.5, 1234]
+
+
+def test_varied_numbers_settle_the_mark_for_a_column_of_codes(tmp_path):
+    rows = "".join(f"{at},5;1,125;0{at % 2};{at % 2}\n" for at in range(40))
+    x, dose, code = describe(save(tmp_path, "x;dose;code;label\n" + rows), None, None, {}).columns
+    assert x.varied and dose.numbers == 40
+    assert code.categories == {"00": 20, "01": 20}
+
+
+def test_a_code_for_missing_is_told_from_its_neighbour(tmp_path):
+    schema = Schema(kind="table", classes=("a", "b"), numbers=("x",), missing=("99999999",))
+    features = read(save(tmp_path, "x\n99999999\n100000000\n"), schema, "predict").features
+    assert np.isnan(features[:, 0]).tolist() == [True, False]
+
+
+@pytest.mark.slow
+def test_a_csv_in_utf8_needs_no_library_for_other_formats(tmp_path):
+    code = (
+        "import sys, unfed.data.read, unfed.data.ids; from unfed.data.describe import describe;"
+        "describe(sys.argv[1], 'outcome', None, {}); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code, save(tmp_path, CLEAN)], text=True).split()
+    assert "polars" in loaded and not {"PIL", "charset_normalizer", "fastexcel", "sklearn"} & set(loaded)

@@ -1,8 +1,6 @@
 """Regular CSV parsed by Polars, a block of rows at a time, so that the file is never in memory whole."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -11,8 +9,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import polars as pl
 
+from unfed.data.threads import CORES, in_threads
+
 BLOCK_BYTES = 2**22
-_AT_ONCE = 3  # Polars spreads each block over the cores, but reading and checking one takes a single core
+_AT_ONCE = min(CORES + 1, 8)  # Polars spreads each block over the cores too, and each block takes memory
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Block(NamedTuple):
 def parse_blocks(stream: BinaryIO, dialect: Dialect) -> list[Block] | None:
     """The rest of the stream, or None if its quotes, rows or numbers need more patience than Polars has."""
     blocks = []
-    for block in _parsed(_texts(stream), dialect):
+    texts = _texts(stream)
+    first = next(texts)
+    threads = _AT_ONCE if len(first) >= BLOCK_BYTES else 1
+    for block in in_threads(lambda text: _parse(text, dialect), chain([first], texts), threads):
         if block is None:
             return None
         blocks.append(block)
@@ -58,20 +61,6 @@ def _texts(stream: BinaryIO) -> Iterator[bytes]:
             lines.append(line)
             quotes += line.count(b'"')
         yield b"".join(lines)
-
-
-def _parsed(texts: Iterator[bytes], dialect: Dialect) -> Iterator[Block | None]:
-    first = next(texts)
-    if len(first) < BLOCK_BYTES:
-        yield _parse(first, dialect)
-        return
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        running: deque[Future[Block | None]] = deque()
-        for text in chain([first], texts):
-            running.append(pool.submit(_parse, text, dialect))
-            if len(running) == _AT_ONCE:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def _parse(text: bytes, dialect: Dialect) -> Block | None:

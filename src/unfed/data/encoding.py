@@ -21,7 +21,7 @@ def open_utf8(path: Path) -> BinaryIO:
 def _is_utf8(path: Path) -> bool:
     with path.open("rb") as stream:
         try:
-            pieces = codecs.iterdecode(iter(lambda: stream.read(2**16), b""), "utf_8")
+            pieces = codecs.iterdecode(iter(lambda: stream.read(2**17), b""), "utf_8")
             return not any("\0" in piece for piece in pieces)
         except UnicodeDecodeError:
             return False

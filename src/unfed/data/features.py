@@ -14,6 +14,7 @@ from unfed.data.labels import NO_VALUE, label_key
 from unfed.data.names import column_key
 from unfed.data.numbers import missing_codes, parse_numbers
 from unfed.data.table import Table
+from unfed.data.threads import CORES, in_threads
 from unfed.errors import InputError
 from unfed.schema import Schema
 
@@ -37,13 +38,18 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
     size = 4 * width * len(table)
     limits.at_most(size, limits.FEATURE_BYTES, table.file, "bytes of inputs", "Use fewer rows or categories.")
     numbers = _numbers(table, schema)
-    codes = {
-        name: _category_codes(table.column(name), known, schema) for name, known in schema.categories.items()
-    }
+    step = max(256, _CELLS_AT_ONCE // width)
+    threads = CORES if len(table) > step else 1
+    coded = in_threads(
+        lambda name: _category_codes(table.column(name), schema.categories[name], schema),
+        schema.categories,
+        threads,
+    )
+    codes = dict(zip(schema.categories, coded, strict=True))
     gaps = [schema.numbers.index(name) for name in schema.gaps]
     features = np.zeros((len(table), width), np.float32)
-    step = max(256, _CELLS_AT_ONCE // width)
-    for start in range(0, len(table), step):
+
+    def fill(start: int) -> None:
         block = features[start : start + step]
         at = numbers.width + len(gaps)
         if numbers.width:
@@ -56,6 +62,8 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
             rows = np.flatnonzero(own >= 0)
             block.reshape(-1)[rows * width + at + own[rows]] = 1
             at += len(schema.categories[name])
+
+    list(in_threads(fill, range(0, len(table), step), threads))
     notes = tuple(
         f"{table.file}: in {unknown:,} row(s), {name!r} is no known category and counts as missing."
         for name, column in codes.items()

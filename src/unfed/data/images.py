@@ -1,9 +1,7 @@
 """A whole source's images: their shape, and their pixels. Only this and `pixels` need Pillow."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import TypeVar
 
@@ -15,6 +13,7 @@ from unfed.data import limits
 from unfed.data.image_files import ImageFiles
 from unfed.data.npz import ImageArrays, channels_last
 from unfed.data.pixels import decode, fit, has_colour, opened, to_bytes, upright_size
+from unfed.data.threads import CORES, in_threads
 from unfed.errors import InputError
 from unfed.schema import Schema
 
@@ -84,9 +83,7 @@ def _each_file(files: ImageFiles, work: Callable[[int, Image.Image, str], T]) ->
             return work(at, image, place)
 
     positions = range(len(files.paths))
-    # Pillow releases the interpreter's lock while it decodes and resizes.
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        batches = pool.map(
-            lambda start: list(map(one, positions[start : start + _BATCH])), positions[::_BATCH]
-        )
-        return [result for batch in batches for result in batch]
+    batches = in_threads(
+        lambda start: list(map(one, positions[start : start + _BATCH])), positions[::_BATCH], CORES
+    )
+    return [result for batch in batches for result in batch]

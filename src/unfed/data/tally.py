@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+_FIRST_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -14,13 +17,15 @@ class Tally:
     column: pl.Series
     cells: pl.Series
     """The column's different texts in order of first appearance, or the column itself."""
+    _enum: pl.Series | None = None
+    """The column as an Enum of `cells`, if that has been worked out already."""
 
     @cached_property
     def _places(self) -> NDArray[np.integer]:
         """Each row's position in `cells`, and one past the last for null."""
         if self.cells is self.column:
             return np.arange(len(self.column))
-        places = self.column.cast(pl.Enum(self.cells)).to_physical()
+        places = (self.column.cast(pl.Enum(self.cells)) if self._enum is None else self._enum).to_physical()
         if places.has_nulls():
             places = places.cast(pl.UInt32).fill_null(len(self.cells))
         return places.to_numpy()
@@ -45,14 +50,23 @@ class Tally:
 
     def lookup(self, codes: Sequence[int]) -> NDArray[np.int32]:
         """Each row's code, given each cell's, and -1 for null."""
-        return np.array([*codes, -1], np.int32).take(self._places)
+        return np.asarray(np.array([*codes, -1], np.int32)[self._places])
 
 
 def tally(text: pl.Series) -> Tally:
-    return Tally(text, text.unique(maintain_order=True).drop_nulls())
+    # The first rows usually show every category, which saves a pass over the rest.
+    cells = _different(text.head(_FIRST_ROWS))
+    enum = text.cast(pl.Enum(cells), strict=False)
+    return (
+        Tally(text, cells, enum) if enum.null_count() == text.null_count() else Tally(text, _different(text))
+    )
 
 
 def tally_if_repetitive(column: pl.Series) -> Tally:
     """Setting repeats aside only pays where there are many."""
-    repetitive = column.dtype == pl.String and 2 * (column.approx_n_unique() or 0) < len(column)  # type: ignore[operator]
+    repetitive = column.dtype == pl.String and 2 * cast(int, column.approx_n_unique()) < len(column)
     return tally(column) if repetitive else Tally(column, column)
+
+
+def _different(text: pl.Series) -> pl.Series:
+    return text.unique(maintain_order=True).drop_nulls()
