@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 import safetensors.numpy
 
+from unfed.models.fixed.base import check_width
 from unfed.tasks import Products
 from unfed.tensors import Array
 
@@ -31,6 +32,7 @@ def add(total: Products | None, more: Products) -> Products:
     if total is None:
         return more
     used = total.used if np.array_equal(total.used, more.used) else np.union1d(total.used, more.used)
+    check_width(len(used))
     return Products(used, _widened(total, used) + _widened(more, used))
 
 

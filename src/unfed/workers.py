@@ -10,14 +10,12 @@ from typing import TypeVar
 
 import torch
 
+from unfed.threads import cores
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 _worker = threading.local()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool, small: bool) -> list[R]:

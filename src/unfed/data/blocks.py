@@ -9,10 +9,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import polars as pl
 
-from unfed.data.threads import CORES, in_threads
+from unfed.threads import cores, in_threads
 
 BLOCK_BYTES = 2**22
-_AT_ONCE = min(CORES + 1, 8)  # Polars spreads each block over the cores too, and each block takes memory
+_AT_ONCE = min(cores() + 1, 8)  # Polars spreads each block over the cores too, and each block takes memory
 
 
 @dataclass(frozen=True)

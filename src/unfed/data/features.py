@@ -14,9 +14,9 @@ from unfed.data.labels import NO_VALUE, label_key
 from unfed.data.names import column_key
 from unfed.data.numbers import missing_codes, parse_numbers
 from unfed.data.table import Table
-from unfed.data.threads import CORES, in_threads
 from unfed.errors import InputError
 from unfed.schema import Schema
+from unfed.threads import cores, in_threads
 
 _UNKNOWN = -2
 _CELLS_AT_ONCE = 2**19
@@ -39,7 +39,7 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
     limits.at_most(size, limits.FEATURE_BYTES, table.file, "bytes of inputs", "Use fewer rows or categories.")
     numbers = _numbers(table, schema)
     step = max(256, _CELLS_AT_ONCE // width)
-    threads = CORES if len(table) > step else 1
+    threads = cores() if len(table) > step else 1
     coded = in_threads(
         lambda name: _category_codes(table.column(name), schema.categories[name], schema),
         schema.categories,

@@ -13,9 +13,9 @@ from unfed.data import limits
 from unfed.data.image_files import ImageFiles
 from unfed.data.npz import ImageArrays, channels_last
 from unfed.data.pixels import decode, fit, has_colour, opened, to_bytes, upright_size
-from unfed.data.threads import CORES, in_threads
 from unfed.errors import InputError
 from unfed.schema import Schema
+from unfed.threads import cores, in_threads
 
 T = TypeVar("T")
 
@@ -84,6 +84,6 @@ def _each_file(files: ImageFiles, work: Callable[[int, Image.Image, str], T]) ->
 
     positions = range(len(files.paths))
     batches = in_threads(
-        lambda start: list(map(one, positions[start : start + _BATCH])), positions[::_BATCH], CORES
+        lambda start: list(map(one, positions[start : start + _BATCH])), positions[::_BATCH], cores()
     )
     return [result for batch in batches for result in batch]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
+import torch
 
 from unfed.models.architecture import architecture
 from unfed.models.fixed.encoding import by_model, encode, heads
@@ -24,7 +25,8 @@ def outputs(seen: Seen, models: Sequence[Model], rows: Rows) -> Iterator[tuple[M
         network = architecture(seen.view.model, seen.view.schema.input_shape, len(classes))
         if (features := network.features) is not None:
             if rows not in seen.codes:
-                seen.codes[rows] = encode(features, sample.feed, lambda codes: codes)
+                blocks = encode(features, sample.feed, lambda codes: codes)
+                seen.codes[rows] = [*torch.cat(blocks).split(max(512, features.block))] if blocks else []
             apply = heads(features, alike, sample.feed.features.device)
             for model, found in zip(alike, by_model([*map(apply, seen.codes[rows])], alike), strict=True):
                 yield model, sample, found

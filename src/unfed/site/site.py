@@ -22,7 +22,8 @@ from unfed.site.holdings import Holdings, Sample, Seen
 from unfed.site.state import SiteState
 from unfed.site.trainer import Job, train
 from unfed.tasks import Lane, Rows, Task, View
-from unfed.workers import cores, spread
+from unfed.threads import cores
+from unfed.workers import spread
 
 # How many bytes of replies may be held before the coordinator has taken them.
 _WAVE_BYTES = 2**26

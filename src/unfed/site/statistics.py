@@ -1,6 +1,7 @@
 """What a site works out for a closed-form model."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,10 +17,12 @@ from unfed.models.inference import log_softmax
 from unfed.site.holdings import Seen
 from unfed.site.scoring import outputs
 from unfed.tasks import Calibrate, Products, Rows, Statistics, Sums
-from unfed.workers import cores
+from unfed.threads import cores
+from unfed.workers import spread
 
 # How many features are held at a time, in double precision.
-_HELD = 2**22
+_HELD = 2**21
+_PANEL = 96
 
 
 def statistics(task: Statistics, seen: Seen) -> Products:
@@ -39,12 +42,16 @@ def statistics(task: Statistics, seen: Seen) -> Products:
     def with_one(codes: Tensor) -> Tensor:
         return torch.nn.functional.pad(features.expand(codes, used)[:, :size].double(), (1, 0), value=1.0)
 
-    square = np.zeros((size + 1, size + 1))
+    square = torch.zeros((size + 1, size + 1), dtype=torch.float64, device=source.device)
     for feed in runs(max(1, _HELD // (size + 1))):
-        lines = torch.cat(encode(features, feed, with_one))
-        # NumPy sees that the product is symmetric, and does half of it.
-        square += (array := lines.numpy()).T @ array if lines.is_cpu else (lines.T @ lines).cpu().numpy()
-    return products.pack(np.flatnonzero(used), square)
+        add = partial(_add_panel, square, torch.cat(encode(features, feed, with_one)))
+        spread(add, range(0, len(square), _PANEL), together=source.is_cpu, small=True)
+    return products.pack(np.flatnonzero(used), square.cpu().numpy())
+
+
+def _add_panel(square: Tensor, lines: Tensor, start: int) -> None:
+    """Only from the diagonal on, since the rest is its mirror image."""
+    square[start : start + _PANEL, start:].addmm_(lines[:, start : start + _PANEL].T, lines[:, start:])
 
 
 def calibration(task: Calibrate, seen: Seen) -> Sums:

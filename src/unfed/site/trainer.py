@@ -21,7 +21,8 @@ from unfed.site.descent import Descent, gradient, loss_weights, trust
 from unfed.site.holdings import Sample
 from unfed.tasks import Lane, Recipe, Update
 from unfed.tensors import Array
-from unfed.workers import cores, spread
+from unfed.threads import cores
+from unfed.workers import spread
 
 # Fixed, since a lane's last bits must not depend on how many rows its neighbours have.
 _BLOCK = 128

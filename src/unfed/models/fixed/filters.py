@@ -17,7 +17,7 @@ _LONGEST_SIDE, _GRID = 40, 3
 class Filters(FixedFeatures):
     """A few filters say what lies where. Many smaller ones say what the image and its middle are made of."""
 
-    block = 64
+    block = 8  # more would push their feature maps out of the cache
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()

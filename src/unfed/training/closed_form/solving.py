@@ -11,7 +11,7 @@ import torch
 
 from unfed import products
 from unfed.models.fixed import head
-from unfed.models.fixed.base import FixedFeatures, check_width
+from unfed.models.fixed.base import FixedFeatures
 from unfed.models.model import Model
 from unfed.training.closed_form.pooling import Pooled
 from unfed.workers import spread
@@ -25,14 +25,15 @@ def solve(
     One that is too weak to be solved in double precision is left out.
     """
     used, counts = pooled.total.used, pooled.by_class[:, 0]
-    check_width(len(used))
     square, rows = products.unpack(pooled.total), counts.sum()
     mean, covariance = square[0, 1:] / rows, square[1:, 1:]
     covariance /= rows
     covariance -= np.outer(mean, mean)
     offsets = (pooled.by_class[:, 1 + used] - np.outer(counts, mean)) / np.maximum(counts, 1)[:, None]
     penalty = torch.from_numpy(features.penalty(used, mean, covariance))
-    within = torch.from_numpy(covariance - offsets.T * (counts / rows) @ offsets)
+    # In PyTorch: after a product NumPy's threads spin, on the cores that the solves are about to need.
+    between = torch.from_numpy(offsets * np.sqrt(counts / rows)[:, None])
+    within = torch.addmm(torch.from_numpy(covariance), between.T, between, alpha=-1)
 
     def one(ridge: float) -> Model | None:
         factor, failed = torch.linalg.cholesky_ex(within.add(penalty, alpha=ridge / rows))
