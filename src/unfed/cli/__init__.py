@@ -1,5 +1,7 @@
 """The command line: each command parses, calls `Project`, and prints."""
 
+import gc
+
 import typer
 
 from unfed.cli import demo, deploy, erasing, evidence, preparing, publishing, training
@@ -33,4 +35,10 @@ app.add_typer(deploy.app, name="deploy")
 
 
 def main() -> None:
-    app(prog_name="unfed")
+    # Importing PyTorch makes some 200,000 objects that live for good. Searching them for cycles, again
+    # and again and once more at exit, would take a third of a short command's time.
+    gc.set_threshold(50_000)
+    try:
+        app(prog_name="unfed")
+    finally:
+        gc.freeze()
