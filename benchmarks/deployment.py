@@ -1,6 +1,6 @@
 """What a real deployment costs, with real processes and mutual TLS. Run it on a quiet machine.
 
-python benchmarks/deployment.py [overhead] [memory] [partition]
+python benchmarks/deployment.py [overhead] [memory] [crowd] [partition]
 
 Everything runs in network namespaces that it makes itself, which reach nothing outside.
 """
@@ -89,36 +89,45 @@ def resident(process: subprocess.Popen) -> float:
     return total / 1e6
 
 
-def memory(total: int = 12) -> None:
+def peaks(sites: int, total: int) -> list[np.ndarray]:
+    """For each round of resnet18, the most megabytes that the coordinator, the server and one site held."""
     with deployment() as consortium, np.load(IMAGES["blood_cells"]) as cells:
-        data = {name: consortium.folder / f"{name}.npz" for name in "abcd"}
+        data = {f"site-{at}": consortium.folder / f"{at}.npz" for at in range(sites)}
         for at, path in enumerate(data.values()):
             np.savez(
-                path, **{key: cells[key][64 * at : 64 * (at + 1)] for key in ("train_images", "train_labels")}
+                path, **{key: cells[key][24 * at : 24 * (at + 1)] for key in ("train_images", "train_labels")}
             )
-        consortium.launch(data)
-        changes = ["--set=model.kind=resnet18", f"--set=training.rounds={total}"]
-        consortium.unfed("deploy", "agree", consortium.project, *changes)
-        command, peaks = consortium.begin("train", "train", consortium.project), {}
+        consortium.launch(data, "--min-group=1")
+        settings = ["model.kind=resnet18", f"training.rounds={total}", "training.local_epochs=1"]
+        consortium.unfed("deploy", "agree", consortium.project, *(f"--set={one}" for one in settings))
+        command, found = consortium.begin("train", "train", consortium.project), {}
         while command.poll() is None:
-            now = [resident(consortium.processes[name]) for name in ("train", "server", "a")]
-            number = trainings(consortium, "a")
-            peaks[number] = np.maximum(peaks.get(number, 0), now)
+            now = [resident(consortium.processes[name]) for name in ("train", "server", "site-0")]
+            number = trainings(consortium, "site-0")
+            found[number] = np.maximum(found.get(number, 0), now)
             time.sleep(0.1)
         consortium.result("train")
-        seconds = [one["seconds"] for one in rounds(consortium.project)]
-    rows = [
-        [
-            f"{first} to {first + 2}",
-            f"{median(seconds[first - 1 : first + 2]):.1f}",
-            *(f"{peak:,.0f}" for peak in np.max([peaks[number] for number in range(first, first + 3)], 0)),
-        ]
-        for first in range(1, total, 3)
-    ]
+    return [found[number] for number in range(1, total + 1)]
+
+
+def highest(some: list[np.ndarray]) -> list[str]:
+    return [f"{peak:,.0f}" for peak in np.max(some, 0)]
+
+
+def memory(total: int = 36, step: int = 6) -> None:
+    found = peaks(4, total)
     table(
-        "resnet18 at 4 sites of 64 images: peak resident memory in MB",
-        ["Rounds", "Seconds a round", "Coordinator", "Server", "One site"],
-        rows,
+        "resnet18 at 4 sites of 24 images: peak resident memory in MB",
+        ["Rounds", "Coordinator", "Server", "One site"],
+        [[f"{at + 1} to {at + step}", *highest(found[at : at + step])] for at in range(0, total, step)],
+    )
+
+
+def crowd(total: int = 4) -> None:
+    table(
+        f"{total} rounds of resnet18 at sites of 24 images: peak resident memory in MB",
+        ["Sites", "Coordinator", "Server", "One site"],
+        ([sites, *highest(peaks(sites, total))] for sites in (2, 4, 8)),
     )
 
 
@@ -199,4 +208,4 @@ def partition(total: int = 300, cut_seconds: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    run(overhead, memory, partition)
+    run(overhead, memory, crowd, partition)

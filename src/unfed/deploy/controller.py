@@ -13,6 +13,7 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable
 
 from unfed.deploy.home import Home
+from unfed.deploy.litter import Litter
 from unfed.deploy.process import is_held
 from unfed.deploy.protocol import LEASE, SMALL_BYTES, TOPIC
 
@@ -37,6 +38,7 @@ class Relay(Controller):  # type: ignore[misc]
         self._pings: dict[str, Future[bool | None]] = {}
         self._pool = ThreadPoolExecutor(4 * len(tickets))
         self._room = threading.Semaphore(_TRANSFERS)
+        self._litter = Litter()
 
     def start_controller(self, fl_ctx: Any) -> None:
         self._flare = fl_ctx.get_engine()
@@ -111,9 +113,11 @@ class Relay(Controller):  # type: ignore[misc]
 
     def _send(self, site: str, fields: dict[str, Any], timeout: float) -> Any:
         """NVFlare files a reply under the site that the request went to, whatever the reply says of itself."""
+        self._litter.sweep()
         request = Shareable(fields | {"ticket": self._tickets[site]})
         with self._flare.new_context() as context:
             replies = self._flare.send_aux_request([site], TOPIC, request, timeout, context, optional=True)
+        self._litter.add(fields.get("task", b""))
         if (reply := (replies or {}).get(site)) is None or reply.get_return_code() != ReturnCode.OK:
             raise _FaultError(_LOST)
         return reply

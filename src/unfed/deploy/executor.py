@@ -11,6 +11,7 @@ from nvflare.apis.executor import Executor
 from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.shareable import Shareable, make_reply
 
+from unfed.deploy.litter import Litter
 from unfed.deploy.protocol import HOLD_SECONDS, SMALL_BYTES, TOPIC
 from unfed.deploy.station import ENDED, Station, job_folders
 
@@ -22,6 +23,7 @@ class SiteExecutor(Executor):  # type: ignore[misc]
         self._ticket = ticket
         self._worker = ThreadPoolExecutor(1)
         self._latest: tuple[str, Future[bytes]] | None = None
+        self._litter = Litter()
 
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
         if event_type not in (EventType.START_RUN, EventType.END_RUN):
@@ -43,17 +45,23 @@ class SiteExecutor(Executor):  # type: ignore[misc]
     def _handle(self, topic: str, request: Any, fl_ctx: Any) -> Any:
         if not hmac.compare_digest(str(request.get("ticket")).encode(), self._ticket.encode()):
             return make_reply(ReturnCode.BAD_REQUEST_DATA)
+        self._litter.sweep()
+        answer = self._answer(request)
+        self._litter.add(answer.get("reply", b""))
+        return Shareable(answer)
+
+    def _answer(self, request: Any) -> dict[str, Any]:
         if "task" in request:
             self._latest = request["id"], self._worker.submit(self._gate.answer, bytes(request["task"]))
         if (latest := self._latest) is None:
-            return Shareable({"busy": False})
+            return {"busy": False}
         name, work = latest
         if request.get("id") != name:
-            return Shareable({"busy": not work.done()})
+            return {"busy": not work.done()}
         if not wait([work], HOLD_SECONDS).done:
-            return Shareable({"busy": True})
+            return {"busy": True}
         reply = work.result()
         if len(reply) > SMALL_BYTES and not request.get("fetch"):
-            return Shareable({"size": len(reply)})
+            return {"size": len(reply)}
         self._latest = None
-        return Shareable({"size": len(reply), "reply": reply})
+        return {"size": len(reply), "reply": reply}

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -41,7 +41,9 @@ def is_held(lock: Path) -> bool:
 
 
 @contextmanager
-def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterator[psutil.Popen]:
+def running(
+    workspace: Path, lock: int, imports: Sequence[Path] = (), variables: Mapping[str, str] = {}
+) -> Iterator[psutil.Popen]:
     """The participant that `workspace` is laid out for. It and its jobs are ended with the block."""
     (workspace / "tmp").mkdir(exist_ok=True)
     paths: list[Path | str] = [
@@ -53,6 +55,7 @@ def running(workspace: Path, lock: int, imports: Sequence[Path] = ()) -> Iterato
         "PATH": _search_path(workspace / "blocked"),
         "PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths),
         "TMPDIR": str(workspace / "tmp"),
+        **variables,
     }
     with (workspace / "start.log").open("w") as log:
         child = psutil.Popen(

@@ -18,6 +18,9 @@ from unfed.errors import RefusedError
 
 # How long a job has to end by itself.
 _ENDING_SECONDS = 15.0
+# Messages pass through in chunks of 1 MiB. Left to itself, glibc comes to keep these in each thread's heap,
+# and the heaps only grow. Under a fixed threshold each chunk goes back to the system when it is freed.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**19)}
 
 
 def serve(home: Home, ready: Callable[[], None]) -> None:
@@ -26,7 +29,7 @@ def serve(home: Home, ready: Callable[[], None]) -> None:
     with holding(home.lock, "The server") as lock:
         shutil.rmtree(home.spool, ignore_errors=True)
         lay_out_server(home)
-        with running(home.server, lock) as server:
+        with running(home.server, lock, variables=_ALLOCATOR) as server:
             while server.poll() is None and not _listens(server, port):
                 time.sleep(0.1)
             if server.poll() is None:
