@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from made_up import data_file, id_list, tables, trained
+from made_up import data_file, id_list, project, tables, trained
 
-from unfed import RefusedError, tasks
+from unfed import InputError, tasks
 from unfed.config import ModelSettings
 from unfed.federation import wire
-from unfed.federation.gate import Gate
+from unfed.federation.gate import Columns, Gate
 from unfed.federation.local import SiteSetup
 
 
@@ -27,9 +27,9 @@ def view(made):
 
 @pytest.fixture
 def ask(made, tmp_path):
-    def ask(task, source=None, **policy):
+    def ask(task, source=None, fixed=None, **policy):
         setup = SiteSetup("a", source or data_file(made, "a"), tmp_path / "state", independent=True, **policy)
-        gate = Gate(setup, tmp_path / "log", tmp_path / "erased")
+        gate = Gate(setup, tmp_path / "log", tmp_path / "erased", fixed)
         return wire.decode(gate.answer(task if isinstance(task, bytes) else wire.encode(task)))
 
     return ask
@@ -38,9 +38,10 @@ def ask(made, tmp_path):
 def test_the_sites_own_minimum_group_holds_whatever_the_task_says(made, view, ask):
     few = tasks.Evaluate(view, (made.model(),), tasks.Rows(limit=5))
     assert (ask(few).rows, ask(few, min_group=10).rows) == (5, 0)
+    ask(tasks.Enrol(view))
     train = tasks.Train(view, (tasks.Lane(made.model(), tasks.Recipe(1, 32, 0.1), 0),))
     assert ask(train, min_group=10).lanes[0].rows > 100 and ask(train, min_group=500).lanes == (None,)
-    assert isinstance(ask(tasks.Measure(view), min_group=500), RefusedError)
+    assert "minimum group" in str(ask(tasks.Measure(view), min_group=500))
 
 
 def test_a_model_that_the_site_has_not_named_is_not_imported(view, ask, tmp_path, monkeypatch):
@@ -102,9 +103,12 @@ def test_no_task_brings_back_the_people_erased_at_a_site(made, view, ask, tmp_pa
     ask(tasks.Purge(False, (), ("a" * 16,), ()))
     assert ask(tasks.Survey(view)).rows == 140
     without_ids = replace(view, schema=view.schema.model_copy(update={"id": None}))
-    assert isinstance(ask(tasks.Enrol(without_ids)), RefusedError)
-    assert isinstance(ask(tasks.Measure(without_ids)), RefusedError)
-    assert isinstance(ask(tasks.Describe("person", None, {})), RefusedError)
+    for task in (
+        tasks.Enrol(without_ids),
+        tasks.Measure(without_ids),
+        tasks.Describe("colour", "person", {}),
+    ):
+        assert str(ask(task)) == "It agreed to other label and id columns, and keeps to them."
 
 
 def test_a_sparse_column_and_a_rare_class_give_away_no_single_row(made, view, ask, tmp_path):
@@ -117,3 +121,104 @@ def test_a_sparse_column_and_a_rare_class_give_away_no_single_row(made, view, as
     assert (moments.counts[x], moments.means[x]) == (0, 0) and moments.counts[x + 1] > 100
     counts, sums = ask(tasks.Activations(view, made.model(), tasks.Rows()), source, min_group=10).arrays
     assert counts[0] == 0 and not sums[0].any() and sums[1].any()
+
+
+def with_rare_cells(frame):
+    """Three rows of the class c2, and seven of the colour mauve."""
+    row = pl.int_range(pl.len())
+    return frame.with_columns(
+        label=pl.when(row < 3).then(pl.lit("c2")).otherwise("label"),
+        colour=pl.when(row < 7).then(pl.lit("mauve")).otherwise("colour"),
+    )
+
+
+def test_a_column_that_tells_rows_apart_is_no_label(view, ask, tmp_path):
+    (frame := tables()["a"].head(20)).write_csv(source := tmp_path / "few.csv")
+    people = frame["person"].to_list()
+    as_label = view.schema.model_copy(update={"label": "person", "id": None})
+    survey = tasks.Survey(replace(view, schema=as_label, classes_of={name: name for name in people}))
+    assert "a-person-0003" in ask(tasks.Describe("person", None, {}), source).label_counts
+    for task in (
+        tasks.Describe("person", None, {}),
+        tasks.Describe("x", None, {}),
+        tasks.Describe("person", None, dict.fromkeys(people[:15], "guessed")),
+        survey,
+        tasks.Enrol(survey.view),
+    ):
+        assert "fewer than 10 share" in str(ask(task, source, min_group=10))
+
+
+def test_an_operator_can_fix_the_columns(ask, tmp_path):
+    visits = tables()["a"].with_columns(person=pl.format("patient-{}", pl.int_range(pl.len()) // 12))
+    visits.write_csv(source := tmp_path / "visits.csv")
+    policy = {"source": source, "fixed": Columns("Label", "person"), "min_group": 10}
+    assert "only 'Label' as the label" in str(ask(tasks.Describe("person", None, {}), **policy))
+    assert "only 'person' as the id" in str(ask(tasks.Describe("label", None, {}), **policy))
+    assert ask(tasks.Describe("label", "person", {}), **policy | {"min_group": 200}).rows == 240
+
+
+def test_a_row_can_not_be_passed_off_as_the_header(ask, tmp_path):
+    frame = tables()["a"].select("person", "x", "colour", "label")
+    frame.write_csv(source := tmp_path / "a.csv")
+    _, _, colour, label = frame.row(0)
+    assert "has no column" in str(ask(tasks.Describe(label, colour, {}), source, min_group=10))
+
+
+def test_a_profile_names_nothing_that_few_rows_hold(ask, tmp_path):
+    frame = with_rare_cells(tables()["a"])
+    frame = frame.with_columns(frame["x"].cast(str).scatter(50, "typo"))
+    frame.write_csv(source := tmp_path / "a.csv")
+    bare, guarded = (
+        ask(tasks.Describe("label", "person", {}), source, min_group=least).model_dump_json()
+        for least in (1, 10)
+    )
+    assert "c2" in bare and "mauve" in bare
+    assert "c2" not in guarded and "mauve" not in guarded and "c1" in guarded and "red" in guarded
+    assert '"words":1,"first_word_row":null' in guarded
+
+
+def test_a_census_does_not_say_which_rare_label_a_site_has(view, ask, tmp_path):
+    frame = with_rare_cells(tables()["a"])
+    for classes in ({"c2": "c2", "c3": "c3"}, {"c2": None, "c3": None}):
+        found = []
+        for rare in ("c2", "c3"):
+            frame.with_columns(pl.col("label").replace("c2", rare)).write_csv(source := tmp_path / "a.csv")
+            survey = tasks.Survey(replace(view, classes_of=view.classes_of | classes))
+            found.append([ask(survey, source, min_group=least) for least in (1, 10)])
+        (bare, guarded), (other_bare, other_guarded) = found
+        assert bare != other_bare and guarded == other_guarded
+        for counts in ("training_rows", "left_out"):
+            assert sum(getattr(guarded, counts).values()) == sum(getattr(bare, counts).values())
+
+
+def test_moments_do_not_count_the_rows_of_a_guessed_value(view, ask):
+    guess = view.schema.model_copy(update={"id": None, "categories": {"person": ("a-person-0003",)}})
+    moments = ask(tasks.Measure(replace(view, schema=guess)), min_group=10)
+    assert moments.means[0] != 0 and moments.means[-1] == moments.squares[-1] == 0
+
+
+class Gated:
+    """An engine whose sites stand behind their gates."""
+
+    def __init__(self, setups):
+        self.faults, self.gates = {}, {}
+        for setup in setups:
+            setup.folder.parent.mkdir(parents=True, exist_ok=True)
+            log, erased = (setup.folder.with_suffix(suffix) for suffix in (".log", ".erased"))
+            self.gates[setup.name] = Gate(replace(setup, independent=True, min_group=10), log, erased)
+
+    def run(self, asked):
+        for site in sorted(asked):
+            yield site, wire.decode(self.gates[site].answer(wire.encode(asked[site])))
+
+    def close(self):
+        pass
+
+
+def test_a_class_that_is_rare_at_every_site_trains_once_the_coordinator_names_it(tmp_path):
+    frames = {site: with_rare_cells(frame) for site, frame in tables("ab").items()}
+    with pytest.raises(InputError, match=r"too few of its rows.*data\.labels"):
+        project(tmp_path / "unnamed", frames, Gated)
+    named = project(tmp_path / "named", frames, Gated, data__labels__c2="c2")
+    named.train()
+    assert named.model().classes == ("c0", "c1", "c2")

@@ -23,6 +23,8 @@ def site(
     folder: SiteFolder,
     kit: Annotated[Path | None, Option(metavar="FILE", help="The kit from the coordinator.")] = None,
     data: Annotated[Path | None, Option(metavar="PATH", help="This site's data.")] = None,
+    label: Annotated[str | None, Option(metavar="COL", help="Allow only this column as the label.")] = None,
+    id: Annotated[str | None, Option(metavar="COL", help="Allow only this column as the id.")] = None,
     min_group: Annotated[
         int | None, Option(metavar="N", help="Train on and report on no fewer rows. At first, 10.")
     ] = None,
@@ -42,7 +44,16 @@ def site(
         from unfed.deploy.process import exit_on_terminate
 
         station = _station(folder)
-        station.configure(kit, data=data, min_group=min_group, standbys=standbys, model=model, device=device)
+        station.configure(
+            kit,
+            data=data,
+            label=label,
+            id=id,
+            min_group=min_group,
+            standbys=standbys,
+            model=model,
+            device=device,
+        )
         exit_on_terminate()
         serve(station, screen.say)
         screen.result({"erased": True}, lambda *_: None)

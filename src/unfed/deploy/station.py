@@ -29,6 +29,8 @@ class Policy(Record):
     """What the site's operator has decided. No task can change it."""
 
     data: Path
+    label: str | None = None
+    id: str | None = None
     min_group: Count = AuditSettings().min_group
     standbys: bool = False
     model: str | None = None
@@ -82,7 +84,7 @@ class Station:
         new.save(self._kit)
 
     def gate(self) -> Gate:
-        from unfed.federation.gate import Gate
+        from unfed.federation.gate import Columns, Gate
         from unfed.federation.local import SiteSetup
 
         policy = self.policy
@@ -96,7 +98,7 @@ class Station:
             allows_standbys=policy.standbys,
             independent=True,
         )
-        return Gate(setup, self._log, self.erased)
+        return Gate(setup, self._log, self.erased, Columns(policy.label, policy.id))
 
     def log(self) -> list[dict[str, Any]]:
         """What the site was asked and what it sent, oldest first."""
