@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
     from unfed.deploy.coordinator import Deployment, Status
 
 Names = Annotated[list[str], Option("--site", metavar="NAME", help="A site to make a kit for. Repeat it.")]
+_RARE_LABELS = (
+    "A site does not name a label that fewer rows hold than its minimum group. Rows with such a label "
+    "are counted here as having none, but they do train."
+)
 
 
 def init(
@@ -34,7 +40,7 @@ def init(
 ) -> None:
     """Coordinator: start a deployment, with a kit for each site."""
     with terminal(as_json) as screen:
-        screen.result({"kits": _deployment(folder).create(sites, host, port)}, _show_kits)
+        screen.result({"kits": _deployment(folder).create(sites, host, port)}, _kits_then("server", folder))
 
 
 def server(folder: Folder, as_json: Json = False) -> None:
@@ -68,6 +74,8 @@ def agree(
             found = Project(folder).join(dict.fromkeys(new))
         else:
             raise RefusedError("Every site has agreed already. `unfed deploy add` invites another.")
+        if any(sum(site["labels"].values()) < site["rows"] for site in found.sites.values()):
+            found = replace(found, notes=[*found.notes, _RARE_LABELS])
         screen.result(found, show_understood)
         if not as_json:
             screen.say(f"Next: unfed train {shlex.quote(str(folder))}")
@@ -82,7 +90,7 @@ def status(folder: Folder, as_json: Json = False) -> None:
 def add(folder: Folder, sites: Names, as_json: Json = False) -> None:
     """Coordinator: make a kit for another site. Once it runs, `agree` takes it in."""
     with terminal(as_json) as screen:
-        screen.result({"kits": _deployment(folder).add(sites)}, _show_kits)
+        screen.result({"kits": _deployment(folder).add(sites)}, _kits_then("agree", folder))
 
 
 def remove(
@@ -102,7 +110,7 @@ def remove(
 def renew(folder: Folder, as_json: Json = False) -> None:
     """Coordinator: with the server stopped, replace every certificate. Earlier kits stop working."""
     with terminal(as_json) as screen:
-        screen.result({"kits": _deployment(folder).renew()}, _show_kits)
+        screen.result({"kits": _deployment(folder).renew()}, _kits_then("server", folder))
 
 
 def _deployment(folder: Path) -> Deployment:
@@ -112,10 +120,14 @@ def _deployment(folder: Path) -> Deployment:
     return Deployment(folder)
 
 
-def _show_kits(screen: Terminal, found: dict[str, dict[str, Path]]) -> None:
-    screen.table(["site", "kit"], found["kits"].items())
-    screen.say("A kit holds a private key. Send each to its own site, by a channel that you trust.")
-    screen.say("There: unfed deploy site FOLDER --kit KIT --data PATH\nHere:  unfed deploy server DIR")
+def _kits_then(command: str, folder: Path) -> Callable[[Terminal, dict[str, dict[str, Path]]], None]:
+    def show(screen: Terminal, found: dict[str, dict[str, Path]]) -> None:
+        screen.table(["site", "kit"], found["kits"].items())
+        screen.say("A kit holds a private key. Send each to its own site, by a channel that you trust.")
+        screen.say("There: unfed deploy site FOLDER --kit KIT --data PATH")
+        screen.say(f"Here:  unfed deploy {command} {shlex.quote(str(folder))}")
+
+    return show
 
 
 def _show_status(screen: Terminal, found: Status) -> None:

@@ -41,6 +41,7 @@ class FlareEngine:
             )
         self._home, self._timeout, self._state = home, timeout, state
         self._sites = {setup.name for setup in remote} & {*home.roll().sites}
+        self._removed = {*home.roll().removed} - state.erased_sites
         self._here = LocalEngine([setup for setup in setups if setup.name == TEST_SITE])
         self._spool = home.spool / secrets.token_hex(8)
         self._exits = ExitStack()
@@ -81,7 +82,11 @@ class FlareEngine:
         admin, presence = self._connect()
         jobs = presence.jobs(tasks)
         for site in tasks.keys() - jobs.keys():
-            self.faults[site] = "It is not connected. `unfed deploy status` shows who is."
+            self.faults[site] = (
+                f"It was removed, and can't connect again. `unfed forget --site {site}` erases it."
+                if site in self._removed
+                else "It is not connected. `unfed deploy status` shows who is."
+            )
         files: dict[int, Path] = {}
         starts, sites = defaultdict(list), {}
         for site, job in jobs.items():
