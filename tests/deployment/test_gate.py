@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from made_up import data_file, id_list, project, tables, trained
 
-from unfed import InputError, tasks
+from unfed import InputError, RefusedError, tasks
 from unfed.config import ModelSettings
 from unfed.federation import wire
 from unfed.federation.gate import Columns, Gate
@@ -215,10 +215,12 @@ class Gated:
         pass
 
 
-def test_a_class_that_is_rare_at_every_site_trains_once_the_coordinator_names_it(tmp_path):
+def test_a_class_that_is_rare_at_every_site_trains_once_named_and_is_not_taken_for_a_new_one(tmp_path):
     frames = {site: with_rare_cells(frame) for site, frame in tables("ab").items()}
     with pytest.raises(InputError, match=r"too few of its rows.*data\.labels"):
         project(tmp_path / "unnamed", frames, Gated)
     named = project(tmp_path / "named", frames, Gated, data__labels__c2="c2")
     named.train()
     assert named.model().classes == ("c0", "c1", "c2")
+    with pytest.raises(RefusedError, match="No site has training rows labelled 'c3'"):
+        named.redefine(add="c3")

@@ -25,6 +25,12 @@ def of_profile(profile: Profile, min_group: int) -> Profile:
 
 def of_census(census: Census, view: View, min_group: int) -> Census:
     classes = [name for name in view.classes_of.values() if name is not None]
+    # A redefinition asks whether a new class has rows, so the agreed classes' rows are not dealt to it.
+    agreed = {view.classes_of.get(label) for label in view.schema.classes}
+    training_rows: dict[str, int] = {}
+    for group in ([n for n in classes if n in agreed], [n for n in classes if n not in agreed]):
+        counts = {name: rows for name, rows in census.training_rows.items() if name in group}
+        training_rows |= _blurred(counts, group, min_group)
     erased = set(map(label_key, view.erased_labels))
     waiting = [
         label for label, name in view.classes_of.items() if name is None and label_key(label) not in erased
@@ -34,11 +40,7 @@ def of_census(census: Census, view: View, min_group: int) -> Census:
         for label, rows in census.left_out.items()
         if rows >= min_group or label_key(label) not in erased
     }
-    return replace(
-        census,
-        training_rows=_blurred(census.training_rows, classes, min_group),
-        left_out=_blurred(left_out, waiting, min_group),
-    )
+    return replace(census, training_rows=training_rows, left_out=_blurred(left_out, waiting, min_group))
 
 
 def of_moments(moments: Moments, view: View) -> Moments:
