@@ -1,5 +1,6 @@
 """Real processes that die, lie or don't belong. The tests share one consortium, and each leaves it whole."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -39,6 +40,15 @@ def rounds_since(three, done):
     return entries(Project(three.project), "round")[done:]
 
 
+def assert_each_site_holds_only_its_own_ticket(three):
+    """It can be seen only while a job runs."""
+    for site in "abc":
+        [config] = (three.folder / site / "flare").glob("*/*/config/config_fed_client.json")
+        ticket = json.loads(config.read_text())["executors"][0]["executor"]["args"]["ticket"]
+        files = [path for name in "abc" for path in (three.folder / name / "flare").rglob("*.json")]
+        assert [path for path in files if ticket in path.read_text()] == [config]
+
+
 def test_a_site_that_sends_nan_is_dropped_from_those_rounds(three):
     (mood := three.folder / "c" / "nan").touch()
     done = begin_training(three, 2)
@@ -72,6 +82,7 @@ def test_the_same_command_resumes_after_the_server_is_killed(three):
     (hang := three.folder / "a" / "hang").touch()
     done = begin_training(three, 3)
     eventually(reached.exists, "a to be in its round")
+    assert_each_site_holds_only_its_own_ticket(three)
     kill(three.processes["server"])
     hang.unlink()
     assert "The server has stopped" in three.result("train", status=1)["error"]
@@ -80,6 +91,24 @@ def test_the_same_command_resumes_after_the_server_is_killed(three):
     assert three.result("train")["rounds"] == done + 3
     assert [[*one["lanes"]["model"]["weights"]] for one in rounds_since(three, done)] == [["a", "b", "c"]] * 3
     assert Project(three.project).verify().ok and not any((three.project / "deployment" / "spool").iterdir())
+
+
+@pytest.fixture(scope="module")
+def errands(three):
+    kit, data = three.folder / "a" / "site.kit", three.folder / "data" / "a.csv"
+    three.start("errands", HERE / "back_to_back.py", three.folder / "errands", kit, data)
+    found = three.result("errands")
+    assert found["honest"] == {"fault": None, "kept": True, "asked": True}
+    return found
+
+
+def test_a_reply_over_the_size_limit_is_dropped_whatever_size_it_gives(errands):
+    assert "too large" in errands["too large"]["fault"] and not errands["too large"]["kept"]
+    assert "not of the size" in errands["understated"]["fault"] and not errands["understated"]["kept"]
+
+
+def test_a_task_without_the_sites_ticket_never_reaches_its_gate(errands):
+    assert errands["wrong ticket"]["fault"] and not errands["wrong ticket"]["asked"]
 
 
 def test_a_kit_from_another_consortium_is_refused_at_both_ends(three):

@@ -1,4 +1,4 @@
-"""Four hospitals over mutual TLS: train, erase a site and a person, and end where the in-process engine does."""
+"""Four hospitals over mutual TLS: train, erase, rehearse and redefine, and end where the in-process engine does."""
 
 import os
 from pathlib import Path
@@ -35,7 +35,7 @@ def assert_alike(model, expected):
 
 def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium):
     frames, folder, project = hospitals(), consortium.folder, consortium.project
-    data, (home, leaver, *_) = write(folder / "data", frames), frames
+    data, (home, leaver, rival, _) = write(folder / "data", frames), frames
     consortium.launch(data, "--standbys")
     changes = [f"--set={key}={value}" for key, value in SETTINGS.items()]
     consortium.unfed("deploy", "agree", project, "--label=label", "--id=person", *changes)
@@ -79,6 +79,22 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
         signature for entry in log["entries"] for signature in entry.get("signatures", ())
     }
     assert checked.ok and checked.signatures == sum(len(lane["hashes"]) for lane in lanes) > 0
+
+    rehearsal = consortium.unfed("compare", project, "--site", rival, "--methods=retrain,finetune")["rows"]
+    expected = local.compare(sites=rival, methods=["retrain", "finetune"]).rows
+    for found, row in zip(rehearsal, expected, strict=True):
+        assert (found["method"], found["verdict"]) == (row["method"], row["verdict"])
+        assert (found["keep_auc"], found["drift"]) == pytest.approx((row["keep_auc"], row["drift"]), abs=1e-4)
+
+    old = local.model().classes[0]
+    consortium.unfed("redefine", project, f"--rename={old}=well", "--retrain", "--yes")
+    local.redefine(rename={old: "well"}, retrain=True)
+    assert apart.model().classes == local.model().classes and "well" in local.model().classes
+    assert_alike(apart.model(), local.model())
+
+    assert consortium.unfed("report", project, "--gains")["left_out"] == []
+    page = (project / "report.html").read_text()
+    assert all(word in page for word in (home, leaver, "well", "1 person"))
 
     assert not any((project / "deployment" / "spool").iterdir())
     eventually(lambda: not [*folder.glob("**/????????-????-????-????-????????????")], "job folders to go")
