@@ -163,7 +163,7 @@ def test_verify_finds_a_changed_entry_or_tensor_file(tmp_path):
         database.execute(
             "UPDATE entries SET body = replace(body, '\"number\":2', '\"number\":3') WHERE number = 6"
         )
-    assert made.verify().problems == ["Ledger entry 6 (round) was changed after it was written."]
+    assert made.verify().problems[0].startswith("Ledger entry 6 (round) was changed after it was written.")
     with pytest.raises(RefusedError, match="entry 6"):
         made.train()
 

@@ -70,8 +70,7 @@ class Opener:
             source,
             Store(self.folder).site_folder(name),
             settings.device,
-            settings.model.own_code,
-            id_list,
+            id_list=id_list,
         )
 
     @contextmanager

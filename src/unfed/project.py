@@ -55,7 +55,9 @@ class Project:
     ) -> None:
         self._attach(folder, sources or {}, engine, progress)
         if not (self.folder / "unfed.toml").is_file():
-            raise InputError(f"{folder} is not a project: it has no unfed.toml. `unfed init` makes one.")
+            raise InputError(
+                f"{folder} is not a project: it has no unfed.toml. `unfed init` or `unfed deploy agree` makes one."
+            )
         if not self._store.folder.exists():  # a copy of unfed.toml alone starts afresh
             self._store.create()
 
@@ -300,7 +302,12 @@ class Project:
 
     def verify(self, receipts: Sequence[PathLike] = (), key: PathLike | None = None) -> Verification:
         """Check the ledger's chain, the tensor files, and that the ledger is the one that the receipts sign."""
-        return verify(self._store, self._state, [Path(receipt) for receipt in receipts], arguments.path(key))
+        given = self._store, [Path(receipt) for receipt in receipts], arguments.path(key)
+        # Checked first: finishing a purge would write over the very place where a ledger was cut short.
+        if (found := verify(*given)).ok and found.purge_pending:
+            self._state()
+            return verify(*given)
+        return found
 
     def __repr__(self) -> str:
         return f"Project({str(self.folder)!r})"

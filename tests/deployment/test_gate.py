@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -47,10 +48,14 @@ def test_the_sites_own_minimum_group_holds_whatever_the_task_says(made, view, as
 def test_a_model_that_the_site_has_not_named_is_not_imported(view, ask, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(tmp_path)
-    reply = ask(
-        tasks.Measure(replace(view, model=ModelSettings(kind="planted:build"))), own_model="ours:build"
-    )
-    assert "has not agreed to run planted:build" in str(reply) and not (tmp_path / "ran").exists()
+    for model in (
+        ModelSettings(kind="planted:build"),
+        ModelSettings(kind="closed-form", encoder="planted:build"),
+    ):
+        reply = ask(
+            tasks.Statistics(replace(view, model=model), "c0", np.empty(0), 1), own_model="ours:build"
+        )
+        assert "has not agreed to run planted:build" in str(reply) and not (tmp_path / "ran").exists()
 
 
 def test_tokens_and_hashes_can_not_name_other_files(made, view, ask, tmp_path):
@@ -200,12 +205,14 @@ def test_moments_do_not_count_the_rows_of_a_guessed_value(view, ask):
 class Gated:
     """An engine whose sites stand behind their gates."""
 
-    def __init__(self, setups):
+    def __init__(self, setups, **policy):
         self.faults, self.gates = {}, {}
         for setup in setups:
             setup.folder.parent.mkdir(parents=True, exist_ok=True)
             log, erased = (setup.folder.with_suffix(suffix) for suffix in (".log", ".erased"))
-            self.gates[setup.name] = Gate(replace(setup, independent=True, min_group=10), log, erased)
+            self.gates[setup.name] = Gate(
+                replace(setup, independent=True, min_group=10, **policy), log, erased
+            )
 
     def run(self, asked):
         for site in sorted(asked):
@@ -224,3 +231,42 @@ def test_a_class_that_is_rare_at_every_site_trains_once_named_and_is_not_taken_f
     assert named.model().classes == ("c0", "c1", "c2")
     with pytest.raises(RefusedError, match="No site has training rows labelled 'c3'"):
         named.redefine(add="c3")
+
+
+def test_statistics_leave_only_with_consent_and_never_for_a_class_below_the_minimum(view, ask, tmp_path):
+    task = tasks.Statistics(replace(view, model=ModelSettings(kind="closed-form")), "c0", np.empty(0), 1)
+    assert ask(task).sums[0] > 50
+    assert "not agreed" in str(ask(task, allows_statistics=False))
+    assert "minimum group" in str(ask(task, fixed=Columns("label"), min_group=500))
+
+    frames = {site: with_rare_cells(frame) for site, frame in tables("ab").items()}
+    unwilling = partial(Gated, allows_statistics=False)
+    made = project(tmp_path / "p", frames, unwilling, model__kind="closed-form", data__labels__c2="c2")
+    with pytest.raises(RefusedError, match=r"agreed to send them: a, b\. .*--statistics"):
+        made.train()
+    assert "closed-form" in made.compare_strategies().skipped
+    willing = type(made)(made.folder, engine=Gated)
+    assert "sat out" in " ".join(willing.train().notes)
+    assert willing.verify().signatures == 4
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda good: replace(good, sums=good.sums[:-1]),
+        lambda good: replace(good, used=good.used[::-1]),
+        lambda good: replace(good, used=good.used + 10**6),
+        lambda good: replace(good, sums=np.append(good.sums[:-1], np.nan)),
+        lambda good: replace(good, sums=2 * good.sums),  # no longer what was signed
+    ],
+)
+def test_a_site_whose_statistics_are_spoiled_is_left_out_whole(tmp_path, spoil):
+    class Spoiling(Gated):
+        def run(self, asked):
+            for site, reply in super().run(asked):
+                bad = site == "b" and isinstance(reply, tasks.Products) and asked[site].of == "c1"
+                yield site, spoil(reply) if bad else reply
+
+    made = trained(tmp_path / "p", tables("abc"), engine=Spoiling, model__kind="closed-form")
+    without = trained(tmp_path / "q", tables("ac"), model__kind="closed-form")
+    assert made.model().to_bytes() == without.model().to_bytes()

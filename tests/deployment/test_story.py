@@ -36,7 +36,7 @@ def assert_alike(model, expected):
 def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium):
     frames, folder, project = hospitals(), consortium.folder, consortium.project
     data, (home, leaver, rival, _) = write(folder / "data", frames), frames
-    consortium.launch(data, "--standbys")
+    consortium.launch(data, "--standbys", "--statistics")
     changes = [f"--set={key}={value}" for key, value in SETTINGS.items()]
     consortium.unfed("deploy", "agree", project, "--label=label", "--id=person", *changes)
     local, apart = (
@@ -85,6 +85,11 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     for found, row in zip(rehearsal, expected, strict=True):
         assert (found["method"], found["verdict"]) == (row["method"], row["verdict"])
         assert (found["keep_auc"], found["drift"]) == pytest.approx((row["keep_auc"], row["drift"]), abs=1e-4)
+
+    [solved] = consortium.unfed("compare", project, "--strategies", "--methods=closed-form")["rows"]
+    assert solved["global_auc"] == pytest.approx(
+        local.compare_strategies("closed-form").rows[0]["global_auc"], abs=0.01
+    )
 
     old = local.model().classes[0]
     consortium.unfed("redefine", project, f"--rename={old}=well", "--retrain", "--yes")

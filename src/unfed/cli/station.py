@@ -31,8 +31,15 @@ def site(
     standbys: Annotated[
         bool | None, Option("--standbys/--no-standbys", help="Agree to standbys. At first, no.")
     ] = None,
+    statistics: Annotated[
+        bool | None,
+        Option(
+            "--statistics/--no-statistics",
+            help="Agree to send a closed-form model's statistics. At first, no.",
+        ),
+    ] = None,
     model: Annotated[
-        str | None, Option(metavar="MODULE:FUNCTION", help="The one custom model to run here.")
+        str | None, Option(metavar="MODULE:FUNCTION", help="The one custom model or encoder to run here.")
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
     as_json: Json = False,
@@ -51,6 +58,7 @@ def site(
             id=id,
             min_group=min_group,
             standbys=standbys,
+            statistics=statistics,
             model=model,
             device=device,
         )

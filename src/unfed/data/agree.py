@@ -39,7 +39,8 @@ def agree(profiles: Mapping[str, Profile]) -> Agreement:
     classes = tuple(merge_spellings(profile.label_counts for profile in profiles.values()))
     if len(classes) < 2:
         raise InputError(
-            f"Every row has the label {listed(classes)}. A model needs two classes. Is --label right?"
+            f"Every row has the label {listed(classes)}. A model needs two classes. Is --label right? "
+            "In a deployment, name a class that is rare at every site with --set data.labels.CLASS=CLASS."
         )
     limits.at_most(len(classes), limits.CLASSES, "The data", "classes", "Merge some under [data.labels].")
     label = _shared_name({site: profile.label for site, profile in profiles.items()}, "label")

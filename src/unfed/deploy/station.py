@@ -33,6 +33,7 @@ class Policy(Record):
     id: str | None = None
     min_group: Count = AuditSettings().min_group
     standbys: bool = False
+    statistics: bool = False
     model: str | None = None
     device: Device = "auto"
 
@@ -96,6 +97,7 @@ class Station:
             own_model=policy.model,
             min_group=policy.min_group,
             allows_standbys=policy.standbys,
+            allows_statistics=policy.statistics,
             independent=True,
         )
         return Gate(setup, self._log, self.erased, Columns(policy.label, policy.id))
@@ -146,8 +148,8 @@ class Station:
         if out.resolve() in (data.resolve(), policy.data.resolve()):
             raise InputError(f"Writing to {out} would destroy data. Choose another name.")
         settings = config_file.parse(state.terms() | {"sites": {}, "device": policy.device})
-        if ":" in settings.model.kind and settings.model.kind != policy.model:
-            raise RefusedError(f"This site no longer agrees to run {settings.model.kind}. See --model.")
+        if settings.model.own_code not in (None, policy.model):
+            raise RefusedError(f"This site no longer agrees to run {settings.model.own_code}. See --model.")
         with importing_from(self.folder, settings):
             frame = predict(settings, model, data, note)
         write_csv(frame, out)

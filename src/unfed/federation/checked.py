@@ -6,8 +6,7 @@ from typing import Any
 from unfed import signatures
 from unfed.federation import Federation
 from unfed.federation.replies import flaw
-from unfed.tasks import Census, R, Task, Train
-from unfed.tensors import digest
+from unfed.tasks import Census, R, Statistics, Task, Train
 
 
 class Checked:
@@ -30,11 +29,10 @@ class Checked:
         self._engine.close()
 
     def _forgery(self, site: str, task: Task[Any], reply: Any) -> str | None:
-        if not isinstance(task, Train) or (key := self._keys.get(site)) is None:
+        if not isinstance(task, Train | Statistics) or (key := self._keys.get(site)) is None:
             return None
+        sent = reply.lanes if isinstance(task, Train) else [reply]
         signed = all(
-            signatures.holds(update.signature, key, site, task.round, digest(update.delta))
-            for update in reply.lanes
-            if update is not None
+            signatures.holds(one.signature, key, site, task.round, one.digest) for one in sent if one
         )
         return None if signed else "Its update did not bear its signature."

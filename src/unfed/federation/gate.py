@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from unfed import tasks
-from unfed.config import BUILT_IN_MODELS
 from unfed.data.cells import present
 from unfed.data.dataset import open_dataset
 from unfed.data.labels import NO_VALUE, label_key
@@ -84,11 +83,13 @@ class Gate:
             raise RefusedError("It refused a task with a malformed token or hash.")
         if isinstance(task, tasks.Describe):
             self._check_columns(Columns(task.label, task.id))
+        if isinstance(task, tasks.Statistics) and not setup.allows_statistics:
+            raise RefusedError("It has not agreed to send closed-form statistics.")
         if view is None:
             return task
-        if view.model.kind not in (*BUILT_IN_MODELS, setup.own_model):
+        if view.model.own_code not in (None, setup.own_model):
             raise RefusedError(
-                f"It has not agreed to run {view.model.kind}. Its operator can, with `unfed deploy site --model`."
+                f"It has not agreed to run {view.model.own_code}. Its operator can, with `unfed deploy site --model`."
             )
         self._check_columns(Columns(view.schema.label, view.schema.id))
         return replace(task, view=replace(view, min_group=max(view.min_group, setup.min_group)))
@@ -117,6 +118,8 @@ class Gate:
             entry["public_key"] = reply.public_key
         if isinstance(reply, tasks.Updates):
             entry["signatures"] = [update.signature for update in reply.lanes if update is not None]
+        if isinstance(reply, tasks.Products):
+            entry["signatures"] = [reply.signature]
         if isinstance(task, tasks.Purge) and task.erased:
             self._erased.touch()
         return self._disclosed(task, reply)

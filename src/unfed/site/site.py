@@ -63,12 +63,11 @@ class Site:
         """The reply to any task but `Train`, which `serve` runs for several sites at once."""
         match task:
             case tasks.Describe():
-                self._check_columns(task.label, task.id)
                 return describe(self._source(), **vars(task))
             case tasks.Survey():
                 return self._survey(task.view)
             case tasks.Enrol():
-                seen = self.see(task.view)  # first, since it holds the view against the terms kept so far
+                seen = self.see(task.view)
                 self._keep_terms(task.view)
                 seen.enrol()
                 return tasks.Done()
@@ -102,9 +101,6 @@ class Site:
     def see(self, view: View) -> Seen:
         if self._seen is not None and (self._seen.view is view or self._seen.view == view):
             return self._seen
-        if view.model.own_code not in (None, self.setup.own_model):
-            raise RefusedError(f"Site {self.name} has not agreed to run {view.model.own_code}.")
-        self._check_columns(view.schema.label, view.schema.id)
         self._seen = Seen(self._hold(view), view)
         return self._seen
 
@@ -123,15 +119,6 @@ class Site:
             return update
         signature = signatures.sign(self.state.signing_key, self.name, number, update.digest)
         return replace(update, signature=signature)
-
-    def _check_columns(self, label: str | None, id: str | None) -> None:
-        """Another id column would bring erased people back, and another label would show that column's cells."""
-        if self.setup.independent and self.state.has_terms():
-            agreed = self.state.terms()["data"]
-            if (label, id) != (agreed["label"], agreed["id"]):
-                raise RefusedError(
-                    f"Site {self.name} agreed to other label and id columns, and keeps to them."
-                )
 
     def _keep_terms(self, view: View) -> None:
         if self.setup.independent:
@@ -170,8 +157,6 @@ class Site:
         return replace(found, public_key=key, wants_personal_model=True, waiting_people=waiting)
 
     def _statistics(self, task: tasks.Statistics) -> tasks.Products:
-        if not self.setup.allows_statistics:
-            raise RefusedError(f"Site {self.name} has not agreed to send closed-form statistics.")
         seen = self.see(task.view)
         if seen.sample(Rows(), (task.of,)).counts[0] < max(1, self.setup.min_group):
             raise RefusedError(f"Site {self.name} has fewer rows of that class than its minimum group.")

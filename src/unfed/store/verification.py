@@ -1,12 +1,11 @@
 """`unfed verify`: is everything as it was written?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from unfed.errors import RefusedError
 from unfed.store.ledger import Entry
-from unfed.store.state import State
 from unfed.store.store import Store
 
 
@@ -20,14 +19,14 @@ class Verification:
     head: str | None = None
     signatures: int = 0
     """How many updates bear their site's signature."""
+    purge_pending: bool = False
+    """Whether an erasure is committed and its purge is not yet done."""
 
 
-def verify(
-    store: Store, read: Callable[[], State], receipts: Sequence[Path], key: Path | None
-) -> Verification:
+def verify(store: Store, receipts: Sequence[Path], key: Path | None) -> Verification:
     """Check the chain, the tensor files, and the project's own receipts as well as those given."""
     try:
-        state = read()
+        state = store.read()
     except RefusedError as error:
         return Verification(False, [str(error)])
     entries = state.entries
@@ -39,9 +38,8 @@ def verify(
     ]
     signed = list(_signature_faults(entries)) if state.keys else []
     problems += filter(None, signed)
-    return Verification(
-        not problems, problems, len(entries), len(files), len(papers), entries[-1].hash, signed.count(None)
-    )
+    counts, pending = (len(entries), len(files), len(papers)), bool(state.with_status("committed"))
+    return Verification(not problems, problems, *counts, entries[-1].hash, signed.count(None), pending)
 
 
 def verify_receipt(receipt: Path, key: Path) -> Verification:

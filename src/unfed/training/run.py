@@ -175,11 +175,13 @@ def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]
     if consortium.closed_form:
         if done == len(state.rounds):
             notes.append("The model already is the closed-form fit of the data as it stands.")
-        notes += [
-            f"Site {site} has too few rows of {', '.join(few)} to send their statistics, so they sat out."
-            for site, census in consortium.census.items()
-            if (few := [name for name in census.training_rows if name not in census.fingerprints])
-        ]
+        for site, census in consortium.census.items():
+            if few := sum(
+                rows for name, rows in census.training_rows.items() if name not in census.fingerprints
+            ):
+                notes.append(
+                    f"At {site}, {few} training row(s) sat out: their classes are below its minimum group."
+                )
     elif done >= workspace.settings.training.rounds:
         notes.append(f"The model already has its {done} rounds. Raise training.rounds to train further.")
     for request in state.with_status("pending"):

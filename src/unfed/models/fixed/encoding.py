@@ -24,7 +24,9 @@ def encode(features: FixedFeatures, feed: Feed, then: Callable[[Tensor], T]) -> 
     """`then` of the codes of each block of rows."""
     source, rows = feed
     module, block = (
-        (features, features.block) if source.is_cpu else (_on(features, source.device), max(256, 8 * features.block))
+        (features, features.block)
+        if source.is_cpu
+        else (_on(features, source.device), max(256, 8 * features.block))
     )
 
     @torch.no_grad()
