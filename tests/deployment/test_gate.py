@@ -244,7 +244,8 @@ def test_statistics_leave_only_with_consent_and_never_for_a_class_below_the_mini
     made = project(tmp_path / "p", frames, unwilling, model__kind="closed-form", data__labels__c2="c2")
     with pytest.raises(RefusedError, match=r"agreed to send them: a, b\. .*--statistics"):
         made.train()
-    assert "closed-form" in made.compare_strategies().skipped
+    network = project(tmp_path / "q", engine=unwilling, training__rounds=1)
+    assert "--statistics" in network.compare_strategies().skipped["closed-form"]
     willing = type(made)(made.folder, engine=Gated)
     assert "sat out" in " ".join(willing.train().notes)
     assert willing.verify().signatures == 4
