@@ -66,29 +66,35 @@ def train(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
         template(project).to(device),
         template(project).to(device),
     )
+
+    def visit(inputs: torch.Tensor, targets: torch.Tensor, number: int) -> None:
+        recipe = strategies.recipe(settings, number)
+        local.load_state_dict(shared.state_dict())
+        optimiser = torch.optim.SGD(
+            local.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
+        )
+        for _ in range(int(recipe.epochs)):
+            for some, labels in batches(inputs, targets, recipe.batch_size):
+                optimiser.zero_grad()
+                loss = functional.cross_entropy(logits := local(some), labels)
+                (loss + distillation(shared, some, labels, logits) if fedkper else loss).backward()
+                if fedkper:
+                    nn.utils.clip_grad_norm_(local.parameters(), recipe.clip)
+                optimiser.step()
+
     for number in range(1, (rounds or settings.rounds) + 1):
-        recipe, start = strategies.recipe(settings, number), shared.state_dict()
         sums, total = (
-            {name: torch.zeros_like(tensor, dtype=torch.float) for name, tensor in start.items()},
+            {name: torch.zeros_like(t, dtype=torch.float) for name, t in shared.state_dict().items()},
             0.0,
         )
         for inputs, targets in data.values():
-            local.load_state_dict(start)
-            optimiser = torch.optim.SGD(
-                local.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
-            )
-            for _ in range(int(recipe.epochs)):
-                for some, labels in batches(inputs, targets, recipe.batch_size):
-                    optimiser.zero_grad()
-                    loss = functional.cross_entropy(logits := local(some), labels)
-                    (loss + distillation(shared, some, labels, logits) if fedkper else loss).backward()
-                    if fedkper:
-                        nn.utils.clip_grad_norm_(local.parameters(), recipe.clip)
-                    optimiser.step()
+            visit(inputs, targets, number)
             total += (weight := merit(local, inputs, targets) if fedkper else len(targets))
             for name, tensor in local.state_dict().items():
                 sums[name].add_(tensor, alpha=weight)
         shared.load_state_dict({name: tensor / total for name, tensor in sums.items()})
+    for inputs, targets in data.values() if fedkper else ():  # the personal models, which our time includes
+        visit(inputs, targets, number + 1)
     return shared
 
 

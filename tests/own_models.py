@@ -38,18 +38,18 @@ def one_output(shape, classes):
 class Encoder(nn.Module):
     """An encoder with dropout and batch statistics, which must both be at rest."""
 
-    tilt = 0.0
+    filling = 0.0
 
     def __init__(self, shape):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(shape[0], 24), nn.BatchNorm1d(24), nn.Dropout(0.5), nn.Tanh())
 
     def forward(self, rows):
-        return self.layers(rows.nan_to_num() + self.tilt)
+        return self.layers(rows.nan_to_num(self.filling))
 
 
-def careless_encoder(shape):
-    return nn.Linear(shape[0], 4)
+def careless_identity(shape):
+    return nn.Identity()
 
 
 def batch_encoder(shape):

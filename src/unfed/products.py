@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 import numpy as np
-import safetensors.numpy
 
 from unfed.models.fixed.base import check_width
 from unfed.tasks import Products
@@ -34,15 +33,6 @@ def add(total: Products | None, more: Products) -> Products:
     used = total.used if np.array_equal(total.used, more.used) else np.union1d(total.used, more.used)
     check_width(len(used))
     return Products(used, _widened(total, used) + _widened(more, used))
-
-
-def to_bytes(products: Products) -> bytes:
-    tensors = {"used": products.used, "sums": products.sums}
-    return safetensors.numpy.save(tensors, metadata={"unfed.statistics": "1"})
-
-
-def from_bytes(content: bytes) -> Products:
-    return Products(**safetensors.numpy.load(content))  # type: ignore[arg-type]
 
 
 def _widened(products: Products, used: Array) -> Array:

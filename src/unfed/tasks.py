@@ -3,9 +3,12 @@
 No reply holds a row, an image, a person's id or a single record's score.
 """
 
+import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, Literal, TypeVar
+
+import numpy as np
 
 from unfed.config import ModelSettings
 from unfed.data.profile import Profile
@@ -227,10 +230,12 @@ class Products:
     sums: Array
     """The upper triangle, line by line, in double precision. The first is the number of rows."""
     signature: str | None = field(default=None, kw_only=True)
+    salt: str = field(default_factory=lambda: secrets.token_hex(16), kw_only=True)
+    """The ledger keeps hashes for good. Without this, one could test guesses at an erased row against them."""
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.used, self.sums)
+        return digest(np.frombuffer(self.salt.encode(), np.uint8), self.used, self.sums)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,13 @@
 """Whatever is erased from a closed-form model, it is the fresh fit of what remains."""
 
+import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import data_file, entries, id_list, image_project, images, same, table, tables, trained, write
@@ -26,6 +28,11 @@ def close(one, other, rows=PROBE):
     ours, theirs = probabilities(one, rows), probabilities(other, rows)
     assert sorted(ours.columns) == sorted(theirs.columns)
     np.testing.assert_allclose(ours.to_numpy(), theirs[ours.columns].to_numpy(), atol=1e-6, rtol=0)
+
+
+def contents(project):
+    files = map(safetensors.numpy.load_file, (project.folder / "state" / "tensors").iterdir())
+    return sorted(b"".join(file[name].tobytes() for name in sorted(file)) for file in files)
 
 
 class Asking:
@@ -119,10 +126,13 @@ def test_only_statistics_that_have_changed_are_asked_for(tmp_path):
     made.forget(classes="c2")
     assert engine.asked == []
     made.forget(ids=id_list(tmp_path, frames["b"].filter(label="c1")["person"][:10]))
-    assert engine.asked == [("b", "c1")]
+    assert len(engine.asked) == 4, (
+        "asking only for theirs would put the people's site and class on the record"
+    )
+    engine.asked.clear()
     made.join(write(tmp_path / "late", {"d": table("d")}))
     assert made.train().new_rounds == 1
-    assert engine.asked[1:] == [("d", "nought"), ("d", "c1")]
+    assert engine.asked == [("d", "nought"), ("d", "c1")]
 
 
 @pytest.mark.parametrize("what", ["site", "class", "people"])
@@ -138,11 +148,32 @@ def test_no_file_that_is_left_owes_anything_to_the_erased_rows(tmp_path, what):
         scrambled = pl.when(erased).then(pl.col("x") * factor).otherwise("x")
         frames = {site: rows.with_columns(x=scrambled) for site, rows in tables("abc", 3).items()}
         made = trained(tmp_path / name, frames, **CLOSED)
-        before = {path.name for path in (made.folder / "state" / "tensors").iterdir()}
+        before = contents(made)
         made.forget(**request)
-        found.append((before, {path.name for path in (made.folder / "state" / "tensors").iterdir()}))
+        found.append((before, contents(made)))
     (plain_before, plain_after), (other_before, other_after) = found
     assert plain_before != other_before and plain_after == other_after
+
+
+def test_no_hash_in_the_ledger_can_be_had_again_by_guessing_the_rows(tmp_path):
+    made = trained(tmp_path / "p", **CLOSED)
+    before = str([entries(made, "round"), entries(made, "version")[0]["statistics"]])
+    # The same rows under the same site keys.
+    for path in (made.folder / "state" / "ledger.sqlite", *(made.folder / "state" / "tensors").iterdir()):
+        path.unlink()
+    made._store.create()
+    made.train()
+    hashes = re.findall("[0-9a-f]{32,}", before)
+    assert len(hashes) > 12 and not any(found in str(made.log()) for found in hashes)
+
+
+def test_a_personal_model_takes_no_neighbours_unaccepted_change(tmp_path):
+    made = trained(tmp_path / "p", **CLOSED)
+    table("a", seed=1).write_csv(data_file(made, "a"))
+    with pytest.raises(RefusedError, match="data of a is missing or has changed"):
+        made.model("b")
+    made.train(accept_changed=True)
+    assert made.model("b").classes == ("c0", "c1")
 
 
 def test_aggregates_keeps_no_sites_own_statistics(tmp_path):

@@ -34,7 +34,7 @@ def truth_and_fit(folder, log_odds, **columns):
     return made, np.abs(made.predict(rows)["p_1"].to_numpy() - 1 / (1 + np.exp(-log_odds))).mean()
 
 
-@pytest.mark.parametrize("scale", [1e-12, 1.0, 3e14])
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 3e30])
 def test_a_scorecard_finds_a_bent_effect_at_any_scale(tmp_path, scale):
     x = np.random.default_rng(0).normal(size=6000)
     assert truth_and_fit(tmp_path / "p", 2 * np.abs(x) - 2, x=x * scale)[1] < 0.04
@@ -109,12 +109,19 @@ def test_an_own_encoder_is_frozen_and_may_not_change(tmp_path, monkeypatch):
     architecture._features.cache_clear(), architecture._shared.cache_clear()
     assert made.train().new_rounds == 0
 
-    monkeypatch.setattr(own_models.Encoder, "tilt", 0.5)
+    monkeypatch.setattr(own_models.Encoder, "filling", 200.0)
     architecture._features.cache_clear(), architecture._shared.cache_clear()
     for command in (made.train, lambda: made.predict(rows), lambda: made.forget(sites="a")):
         with pytest.raises(InputError, match="encoder gives other features"):
             command()
     architecture._features.cache_clear(), architecture._shared.cache_clear()
+
+
+def test_an_encoders_features_may_have_any_units(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    rows = labelled("a", 3 * x, x=1e-3 * x, noise=1e6 * noise)
+    made = project(tmp_path / "p", {"a": rows}, **CLOSED, model__encoder="own_models:careless_identity")
+    assert made.train().holdout.auc > 0.85
 
 
 @pytest.mark.parametrize(
@@ -123,7 +130,7 @@ def test_an_own_encoder_is_frozen_and_may_not_change(tmp_path, monkeypatch):
         ({"model__encoder": "own_models:Encoder"}, "goes with model.kind"),
         (CLOSED | {"model__encoder": "resnet50"}, "package.module:function"),
         (CLOSED | {"model__encoder": "own_models:batch_encoder"}, "follow from the row alone"),
-        (CLOSED | {"model__encoder": "own_models:careless_encoder"}, "fill in missing values"),
+        (CLOSED | {"model__encoder": "own_models:careless_identity"}, "fill in missing values"),
     ],
 )
 def test_an_unusable_encoder_is_named(tmp_path, chosen, message):
@@ -192,6 +199,6 @@ def test_products_add_up_whichever_features_each_uses(masks):
     ]
     total = None
     for rows in parts:
-        total = products.add(total, products.from_bytes(products.to_bytes(packed(rows))))
-    assert total.digest == packed(np.concatenate(parts)).digest
+        total = products.add(total, packed(rows))
+    np.testing.assert_array_equal(products.unpack(total), products.unpack(packed(np.concatenate(parts))))
     np.testing.assert_array_equal(products.first_line(total, 8)[1:], np.concatenate(parts).sum(0))

@@ -1,6 +1,6 @@
 """What a method is given, what it returns, and the steps that many methods share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,7 +43,7 @@ class Case:
     plans: Sequence[Plan]
     untouched: Model
     files: Files
-    statistics: Mapping[str, str]
+    statistics: Sequence[str]
     open_trace: Callable[[], Trace | None] = lambda: None
     open_standby: Callable[[], Learner] | None = None
     """Opens a model that never saw the leavers, if one is ready."""

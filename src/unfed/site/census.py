@@ -43,11 +43,14 @@ def census(seen: Seen, min_group: int) -> Census:
 
 
 def _fingerprints(seen: Seen, classes: tuple[str, ...], min_group: int) -> dict[str, str]:
-    """A class's statistics are a group of their own, so one below the minimum has none."""
+    """A class's statistics are a group of their own, so one below the minimum has none.
+
+    Erasing people changes every class's fingerprint, or the files that are new would show their class.
+    """
     sample = seen.sample(Rows(), classes)
     seals = seen.holdings.seals()[sample.feed.rows]
     return {
-        name: digest(seals[sample.targets == at])
+        name: digest(seals[sample.targets == at], seen.people_left_out)
         for at, name in enumerate(classes)
         if sample.counts[at] >= max(1, min_group)
     }

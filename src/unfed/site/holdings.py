@@ -80,6 +80,7 @@ class Seen:
         records, state = holdings.records, holdings.state
         self._absent = np.union1d(state.erased_people(), state.people(view.absent_people))
         self._listed = state.people(view.forgotten_people)
+        self.people_left_out = np.union1d(self._absent, self._listed)
         self._by_key = {label_key(label): name for label, name in view.classes_of.items()}
         self._erased_keys = set(map(label_key, view.erased_labels))
         self._samples: dict[tuple[str, str, tuple[str, ...]], Sample] = {}
@@ -145,9 +146,7 @@ class Seen:
         now = self.present & ~self.forgotten
         classes = self._classes(roster.label_names)
         retained = [name is not None and name not in self.view.forgotten_classes for name in classes]
-        then = np.array(retained)[roster.labels] & ~np.isin(
-            roster.people, np.union1d(self._absent, self._listed)
-        )
+        then = np.array(retained)[roster.labels] & ~np.isin(roster.people, self.people_left_out)
         found = _total(self.holdings.seals()[now], self.classes, self.holdings.records.labels[now])
         return found != _total(roster.seals[then], classes, roster.labels[then])
 

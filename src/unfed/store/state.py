@@ -63,15 +63,15 @@ class Version:
     standbys: dict[str, Stored]
     trace: dict[str, Any] | None
     """The log of updates: its level, its first round and its files. It descends from all that the model does."""
-    statistics: dict[str, str] = field(default_factory=dict)
-    """Of a closed-form model: the files of statistics, by the fingerprint of the rows that each sums."""
+    statistics: list[str] = field(default_factory=list)
+    """The files that a closed-form model was summed from."""
     ridge: float | None = None
 
     @property
     def files(self) -> list[str]:
         logged = self.trace["files"] if self.trace else []
         standbys = [standby.file for standby in self.standbys.values()]
-        return list(dict.fromkeys([self.model.file, *standbys, *logged, *self.statistics.values()]))
+        return [self.model.file, *standbys, *logged, *self.statistics]
 
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "Version":

@@ -1,6 +1,7 @@
 """Personal models: the current model, moved towards one site's data and kept at the site."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from unfed.errors import RefusedError
 from unfed.federation import unanswered
@@ -21,7 +22,8 @@ def personalise(
     version, settings = workspace.version, workspace.plans()[-1].settings
     learner = Learner("personal", workspace.load(version.model), scored=True)
     plan = Plan(version.rounds + 1, settings, consortium.sites)
-    sent = lane(consortium, learner, plan, strategies.recipe(settings, plan.number), consortium.sites)
+    recipe = replace(strategies.recipe(settings, plan.number), score_training=False)  # no average needs it
+    sent = lane(consortium, learner, plan, recipe, consortium.sites)
     task = Personalise(consortium.view, sent, version.model.file)
     replies = consortium.federation.run(dict.fromkeys(sites, task))
     return {site: reply.holdout_accuracy for site, reply in replies}
@@ -31,6 +33,8 @@ def _hand_over(workspace: Workspace, consortium: Consortium, sites: Sequence[str
     """Solved here, since a site that was sent the pooled statistics could take its own from them."""
     version = workspace.version
     assert version.ridge is not None
+    if _unsound(workspace, consortium):
+        return {}
     members = [site for site in version.model.sites if site in consortium.sites]
     willing = [site for site in sites if consortium.census[site].fingerprints]
     found = {}
@@ -42,6 +46,13 @@ def _hand_over(workspace: Workspace, consortium: Consortium, sites: Sequence[str
             figures = consortium.evaluate([lane.model], Rows("holdout"), [site]).figures(0)
             found[site] = figures.accuracy if figures else None
     return found
+
+
+def _unsound(workspace: Workspace, consortium: Consortium) -> list[str]:
+    """The sites of a closed-form model whose data is not now what it was fitted on."""
+    leaving = {site for scope in workspace.state.scopes("pending") for site in scope.sites}
+    sites, census = workspace.version.model.sites if consortium.closed_form else [], consortium.census
+    return [site for site in sites if site not in leaving and (site not in census or census[site].changed)]
 
 
 def refresh(workspace: Workspace, consortium: Consortium | None = None) -> dict[str, float | None]:
@@ -65,5 +76,12 @@ def on_demand(workspace: Workspace, site: str) -> None:
             f"Site {site} has no personal model yet, and can't make one: its data is missing, has changed, "
             "or is waiting to be erased. `unfed train` says which."
         )
+    if unsound := _unsound(workspace, consortium):
+        raise RefusedError(
+            f"Site {site} has no personal model yet. It is solved from every site's statistics, and the data of "
+            f"{', '.join(unsound)} is missing or has changed. `unfed train` says which."
+        )
+    if consortium.closed_form and not consortium.census[site].fingerprints:
+        raise RefusedError(f"Site {site} has no training rows to make a personal model from.")
     if site not in personalise(workspace, consortium, [site]):
         raise unanswered(workspace.federation, [site], "It has no personal model yet.")

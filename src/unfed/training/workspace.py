@@ -66,7 +66,7 @@ class Workspace:
             self.put(learner.trained(), learner.sites, residue),
             learner.trace and learner.trace.save(),
         )
-        statistics = learner.archive.save() if learner.archive else {}
+        statistics = learner.archive.save() if learner.archive else []
         return Version(
             number,
             reason,
@@ -79,7 +79,7 @@ class Workspace:
         )
 
     def archive(self) -> Archive:
-        stored = self.state.version.statistics if self.state.version else {}
+        stored = self.state.version.statistics if self.state.version else []
         return Archive(self.store.files, stored, self.settings.erasure.keep)
 
     def plans(self) -> list[Plan]:

@@ -1,6 +1,6 @@
 """Replay the record from round zero: the same rounds, settings, joins and absences, without the erased data."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from unfed.erasure.case import Case, Method, Outcome
 from unfed.training.closed_form.archive import Archive
@@ -9,13 +9,13 @@ from unfed.training.trace import Trace
 from unfed.training.tracking import MAIN
 
 
-def retrain(case: Case, statistics: Mapping[str, str] = {}) -> Outcome:
+def retrain(case: Case, statistics: Sequence[str] = ()) -> Outcome:
     """`statistics` are those that a closed-form model need not ask for again."""
     files, keep = case.files, case.settings.erasure.keep
     learner = Learner(
         MAIN, trace=Trace.start(files, keep, first_round=1), archive=Archive(files, statistics, keep)
     )
-    play(case.consortium, [learner], case.plans, "retrain")
+    play(case.consortium, [learner], case.plans, "refit" if statistics else "retrain")
     learner.model = case.consortium.with_threshold(learner.trained(), learner.sites)
     return Outcome(learner.model, len(case.plans), {"ridge": learner.ridge} if learner.ridge else {}, learner)
 

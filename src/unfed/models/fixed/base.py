@@ -19,9 +19,11 @@ class FixedFeatures(nn.Module):
     """How many rows to encode at a time on one core."""
     sparse = False
     """Whether most features are zero on any one site's rows."""
+    floor = 0.01
+    """Of the mean variance. It keeps a feature that is nearly always zero from becoming a large one."""
     scaler: Array
-    witness: Array = np.empty(0, np.float32)
-    """Some outputs on a fixed input, where a user's code could change them."""
+    witness: Array = np.empty((0, 1), np.float32)
+    """The outputs on some fixed inputs, where a user's code could change them."""
 
     def scores(self, codes: Tensor, weight: Tensor) -> Tensor:
         """[row, output], in double precision: under a weak ridge, large weights all but cancel."""
@@ -38,8 +40,7 @@ class FixedFeatures(nn.Module):
     def penalty(self, used: Array, means: Array, covariance: Array) -> Array:
         """The ridge's matrix. Each weight is held in by its feature's spread, so units don't matter."""
         variances = np.diag(covariance)
-        # The floor keeps a feature that is nearly always zero from becoming a large one.
-        return np.diag(variances + 0.01 * variances.mean() + 1e-30)
+        return np.diag(variances + self.floor * variances.mean() + 1e-12 * means**2 + 1e-30)
 
     def widen(self, weights: Array, used: Array) -> Array:
         """[output, feature] for all features, from the weights of the used ones."""

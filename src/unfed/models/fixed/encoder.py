@@ -17,6 +17,7 @@ class Encoder(FixedFeatures):
         super().__init__()
         self.path, self.module = path, copy.deepcopy(module).eval().requires_grad_(False)
         self.scaler, self.block = (unit_pixels(shape[0]), 32) if len(shape) > 1 else (RAW, 1024)
+        self.floor = self.floor if len(shape) > 1 else 0.0  # a table's features share no unit
         trial = (torch.arange(2 * prod(shape)) * 37 % 101 / 100).view(2, *shape)
         try:
             found, alone = self(trial), self(trial[:1])
@@ -32,7 +33,16 @@ class Encoder(FixedFeatures):
                 f"{path} gives a row other features in another batch. Erasure is exact only if they "
                 "follow from the row alone: use no batch statistics and no random numbers."
             )
-        self.width, self.witness = found.shape[1], found[0, :: -(-found.shape[1] // 64)].numpy().copy()
+        self.width, first = found.shape[1], trial[:1]
+        # An edit to a table's encoder often touches only what is missing, negative or large.
+        odd = [] if len(shape) > 1 else [first * float("nan"), -3 * first, 1e6 * first]
+        self.witness = torch.cat([found, *map(self._or_zeros, odd)]).nan_to_num().asinh().numpy()
+
+    def _or_zeros(self, inputs: Tensor) -> Tensor:
+        try:
+            return self.forward(inputs).view(1, self.width)
+        except Exception:  # it need not take values that the data can't have
+            return torch.zeros(1, self.width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         codes: Tensor = self.module(inputs.contiguous())

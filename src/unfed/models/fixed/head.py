@@ -30,7 +30,7 @@ class Whole(nn.Module):
 
 
 def join(features: FixedFeatures, weight: Array, bias: Array) -> Array:
-    return np.concatenate([weight.ravel(), bias, features.witness], dtype=np.float32)
+    return np.concatenate([weight.ravel(), bias, features.witness.ravel()], dtype=np.float32)
 
 
 def split(features: FixedFeatures, weights: Array, classes: int) -> tuple[Array, Array]:
@@ -43,8 +43,12 @@ def split(features: FixedFeatures, weights: Array, classes: int) -> tuple[Array,
 def check_witness(features: FixedFeatures, witness: Array | None) -> None:
     own = features.witness
     # Loose enough for another kind of processor.
-    tolerance = 0.01 * np.abs(own).max(initial=0)
-    if witness is None or witness.shape != own.shape or (np.abs(witness - own) > tolerance).any():
+    tolerance = 0.01 * (np.abs(own) + np.abs(own).mean(1, keepdims=True))
+    if (
+        witness is None
+        or witness.size != own.size
+        or (np.abs(witness.reshape(own.shape) - own) > tolerance).any()
+    ):
         raise InputError(
             "The encoder gives other features than the model was fitted on. Its code and weights must be "
             "the same everywhere and every time, so seed any random ones. Another encoder needs a new project."

@@ -13,7 +13,7 @@ from torch import Tensor
 from unfed.models.fixed.base import RAW, FixedFeatures
 from unfed.tensors import Array
 
-_OCTAVES = 64
+_OCTAVES = 128  # all that single precision holds
 _POSITIVE = 2.0 ** np.arange(-_OCTAVES, _OCTAVES + 1)
 KNOTS: Array = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
 # In squared octaves. Below this spread, single precision can't hold the weights of a slope.

@@ -2,12 +2,14 @@
 
 Each is filed under a fingerprint of the rows that it sums. Once those rows change, for whatever
 reason, no fit asks for it; and a version names only what its own fit asked for. So nothing stale
-is ever used, and all that is superseded is purged.
+is ever used, and all that is superseded is purged. The fingerprint and a salt are in the file
+itself, so that what the ledger keeps of it, its hash, says nothing once the file is gone.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from unfed import products
+import safetensors.numpy
+
 from unfed.config import Keep
 from unfed.store.files import Files
 from unfed.tasks import Products
@@ -19,8 +21,8 @@ _SITES_BYTES = 2**29
 
 
 class Archive:
-    def __init__(self, files: Files, stored: Mapping[str, str], level: Keep) -> None:
-        self._files, self._stored = files, dict(stored)
+    def __init__(self, files: Files, stored: Iterable[str], level: Keep) -> None:
+        self._files, self._stored = files, {_key_of(files, file): file for file in stored}
         self._room = 0 if level == "aggregates" else _SITES_BYTES
         self._kept: dict[str, str] = {}
         self._sites_bytes = 0
@@ -29,7 +31,8 @@ class Archive:
         return key in self._stored
 
     def __getitem__(self, key: str) -> Products:
-        return products.from_bytes(self._files.read(self._stored[key]))
+        tensors = safetensors.numpy.load(self._files.read(self._stored[key]))
+        return Products(tensors["used"], tensors["sums"])
 
     def totals(self) -> Iterator[Products]:
         """Each class's sum over all sites."""
@@ -45,12 +48,24 @@ class Archive:
                 return
             self._sites_bytes += size
         if fresh is not None:
-            self._stored[key] = self._files.put(products.to_bytes(fresh))
+            about = {"unfed.statistics": "1", "key": key, "salt": fresh.salt}
+            self._stored[key] = self._files.put(
+                safetensors.numpy.save({"used": fresh.used, "sums": fresh.sums}, about)
+            )
         self._kept[key] = self._stored[key]
 
     def restart(self) -> None:
         """For a fit that starts again without a site that fell silent."""
         self._kept, self._sites_bytes = {}, 0
 
-    def save(self) -> dict[str, str]:
-        return dict(sorted(self._kept.items()))
+    def save(self) -> list[str]:
+        return sorted(self._kept.values())
+
+
+def _key_of(files: Files, file: str) -> str:
+    try:
+        with safetensors.safe_open(files.path(file), "numpy") as opened:
+            return str(opened.metadata()["key"])
+    except (OSError, KeyError, safetensors.SafetensorError):
+        files.checked(file)
+        raise

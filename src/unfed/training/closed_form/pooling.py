@@ -57,13 +57,10 @@ class Pool:
         return Pooled(total, by_class)
 
     def record(self) -> dict[str, dict[str, Any]]:
-        """The hash and signature of each reply, as a round's lanes.
-
-        They are in no class's order, or the ledger would say for good which class an erased person was in.
-        """
+        """The hash and signature of each reply, as a round's lanes."""
         lanes: dict[str, dict[str, Any]] = defaultdict(lambda: {"hashes": {}})
         for site, replies in sorted(self._received.items()):
-            for at, (digest, signature) in enumerate(sorted(replies), 1):
+            for at, (digest, signature) in enumerate(replies, 1):
                 lanes[f"statistics {at}"]["hashes"][site] = digest
                 if signature is not None:
                     lanes[f"statistics {at}"].setdefault("signatures", {})[site] = signature
