@@ -148,7 +148,7 @@ def growth() -> None:
         with scratch() as folder:
             return process("-m", "unfed", "train", sized(folder, sizes, {"training.rounds": rounds}).folder)
 
-    start, idle = train([100] * 4, 1)
+    start, idle = min(train([100] * 4, 1) for _ in range(REPEATS))
     for work, small, large in (
         ("3 million rows, 2 rounds", ([75_000] * 4, 2), ([750_000] * 4, 2)),
         ("1,000 sites of 300 rows", ([300] * 100, 30), ([300] * 1000, 30)),

@@ -60,7 +60,7 @@ def _layout(rows: int, batch_size: int, epochs: int) -> tuple[Array, Array]:
     steps = ceil(rows / batch_size)
     # Lanes share a stack only at one width, so that is the batch size unless the filler would be most of it.
     width = max(2, min(batch_size, max(256, 1 << rows.bit_length())))
-    positions = np.arange(steps * width).reshape(-1, steps).T
+    positions = np.arange(steps * width, dtype=np.int32).reshape(-1, steps).T
     real = positions < rows
     return positions % rows, np.tile((real / real.sum(1, keepdims=True)).astype(np.float32), (epochs, 1))
 
@@ -68,7 +68,7 @@ def _layout(rows: int, batch_size: int, epochs: int) -> tuple[Array, Array]:
 def deal(rows: int, batch_size: int, epochs: float, random: np.random.Generator) -> tuple[Array, Array]:
     """The picks and shares of a `Schedule`, shuffled anew for each epoch."""
     positions, shares = _layout(rows, batch_size, ceil(epochs))
-    picks = np.empty((ceil(epochs), *positions.shape), np.int64)
+    picks = np.empty((ceil(epochs), *positions.shape), np.int32)
     for epoch in picks:
         epoch[:] = random.permutation(rows)[positions]
     steps = ceil(epochs * len(positions))
