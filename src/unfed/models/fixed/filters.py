@@ -12,12 +12,14 @@ from unfed.models.fixed.base import FixedFeatures, unit_pixels
 from unfed.tensors import Array
 
 _LONGEST_SIDE, _GRID = 40, 3
+# More filters at a time would push their feature maps out of the cache.
+_AT_ONCE = 64
 
 
 class Filters(FixedFeatures):
     """A few filters say what lies where. Many smaller ones say what the image and its middle are made of."""
 
-    block = 8  # more would push their feature maps out of the cache
+    block = 16
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -31,7 +33,7 @@ class Filters(FixedFeatures):
         self.width, self.scaler = self.layout.width + self.texture.width, unit_pixels(channels)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = functional.avg_pool2d(images, self.shrink) - 0.5
+        images = (functional.avg_pool2d(images, self.shrink) if self.shrink > 1 else images) - 0.5
         return (torch.cat([self.layout(images), self.texture(images)], 1) + 1e-4).sqrt()
 
 
@@ -51,8 +53,11 @@ class _Bank(nn.Module):
         self.regions = nn.Buffer(torch.tensor(regions, dtype=torch.float32))
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = functional.conv2d(images, self.kernels, self.bias).relu_()
-        return (self.regions @ maps.flatten(2).mT).flatten(1)
+        means = [
+            self.regions @ functional.conv2d(images, kernels, bias).relu_().flatten(2).mT
+            for kernels, bias in zip(self.kernels.split(_AT_ONCE), self.bias.split(_AT_ONCE), strict=True)
+        ]
+        return torch.cat(means, 2).flatten(1)
 
 
 def _normal(name: str, count: int) -> Array:
