@@ -4,6 +4,7 @@ No reply holds a row, an image, a person's id or a single record's score.
 """
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, Literal, TypeVar
@@ -12,6 +13,8 @@ import numpy as np
 
 from unfed.config import ModelSettings
 from unfed.data.profile import Profile
+from unfed.models.architecture import Architecture, architecture, fixed_features
+from unfed.models.fixed.base import FixedFeatures
 from unfed.models.model import Model
 from unfed.schema import Schema
 from unfed.tensors import Array, digest
@@ -41,6 +44,14 @@ class View:
     forgotten_sites: tuple[str, ...] = ()
     forgotten_classes: tuple[str, ...] = ()
     forgotten_people: tuple[str, ...] = ()
+
+    def architecture(self, classes: Sequence[str]) -> Architecture:
+        return architecture(self.model, self.schema.input_shape, len(classes))
+
+    @property
+    def features(self) -> FixedFeatures:
+        """Of a closed-form model."""
+        return fixed_features(self.model, self.schema.input_shape)
 
 
 @dataclass(frozen=True)

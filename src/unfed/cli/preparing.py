@@ -120,7 +120,9 @@ def show_understood(screen: Terminal, found: Understood) -> None:
 def _show_joined(screen: Terminal, found: Understood) -> None:
     _show_sites(screen, {name: (site["rows"], site["labels"]) for name, site in found.sites.items()})
     screen.notes(found.notes)
-    screen.say("It takes part from the next round on: run `unfed train`, for a network with more training.rounds.")
+    screen.say(
+        "It takes part from the next round on: run `unfed train`, for a network with more training.rounds."
+    )
 
 
 def _show_sites(screen: Terminal, sites: Mapping[str, tuple[int, Mapping[str, int]]]) -> None:

@@ -52,6 +52,3 @@ class Profile(BaseModel):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     missing: tuple[str, ...] = ()
-
-    def missing_share(self, column: ColumnProfile) -> float:
-        return 1 - column.filled / self.rows

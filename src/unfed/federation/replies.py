@@ -8,8 +8,7 @@ import numpy as np
 
 from unfed import scores, tasks
 from unfed.federation.conformity import conforms
-from unfed.models.architecture import Architecture, architecture, fixed_features
-from unfed.models.fixed.base import WIDEST, FixedFeatures
+from unfed.models.fixed.base import WIDEST
 from unfed.models.model import Model
 from unfed.tasks import Task, Update, View
 
@@ -23,7 +22,7 @@ def size_limit(task: Task[Any]) -> int:
     if isinstance(task, tasks.Gradients):
         return 2**20 + sum(model.weights.nbytes for model in task.models)
     if isinstance(task, tasks.Statistics):
-        return 2**20 + 4 * (min(WIDEST, _features(task).width) + 2) ** 2
+        return 2**20 + 4 * (min(WIDEST, task.view.features.width) + 2) ** 2
     return 2**30 if isinstance(task, tasks.Features) else 2**28
 
 
@@ -56,8 +55,8 @@ def _fits(task: Any, reply: Any) -> bool:
             return bool(
                 (used.dtype.name, reply.sums.dtype.name, used.ndim) == ("int64", "float64", 1)
                 and reply.sums.shape == (size * (size + 1) // 2,)
-                and (np.diff(used, prepend=-1, append=_features(task).width) > 0).all()
-                and (len(used) == _features(task).width or _features(task).sparse)
+                and (np.diff(used, prepend=-1, append=task.view.features.width) > 0).all()
+                and (len(used) == task.view.features.width or task.view.features.sparse)
                 and 1 <= reply.sums[0] < 2**40
             )
         case tasks.Matches():
@@ -90,7 +89,7 @@ def _sums(task: Any) -> Shapes:
             models, numbers = task.points.shape
             return [(models,), (models, numbers), (models, numbers, numbers)]
         case tasks.Gradients():
-            return [(_network(task.view, model).layout.trainable,) for model in task.models]
+            return [(task.view.architecture(model.classes).layout.trainable,) for model in task.models]
         case tasks.Membership():
             return [(len(task.models), 2, len(scores.histogram(np.zeros(1))))] * (1 + (task.references > 1))
         case tasks.Features():
@@ -102,16 +101,8 @@ def _sums(task: Any) -> Shapes:
     return [(classes,), *((classes, shape[0]) for shape in hidden)]
 
 
-def _features(task: tasks.Statistics) -> FixedFeatures:
-    return fixed_features(task.view.model, task.view.schema.input_shape)
-
-
-def _network(view: View, model: Model) -> Architecture:
-    return architecture(view.model, view.schema.input_shape, len(model.classes))
-
-
 def _layers(view: View, model: Model) -> Shapes:
-    network = _network(view, model)
+    network = view.architecture(model.classes)
     return [network.layout.by_name[f"{name}.weight"].shape for name in network.layers]
 
 

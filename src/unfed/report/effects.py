@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 
 from unfed import products
-from unfed.models.architecture import fixed_features
 from unfed.models.fixed import head
 from unfed.models.fixed.scorecard import KNOTS
 from unfed.tensors import Array
@@ -53,7 +52,7 @@ class _Card:
     def __init__(self, workspace: Workspace) -> None:
         settings, model = workspace.settings, workspace.load(workspace.version.model)
         [self.inputs] = settings.data.input_shape
-        features = fixed_features(settings.model, settings.data.input_shape)
+        features = workspace.view().features
         weight = head.split(features, model.weights, len(model.classes))[0].astype(float)
         weight = weight[1:] - weight[0] if len(weight) == 2 else weight - weight.mean(0)
         self.table = weight.reshape(len(weight), self.inputs, -1)

@@ -34,7 +34,6 @@ class Schedule:
 class Chunk:
     """Some consecutive steps of the lanes that still have any. Tensors start [lane, step]."""
 
-    first_step: int
     lanes: list[int]
     """How many lanes are still running, at each step."""
     inputs: Tensor
@@ -99,7 +98,6 @@ def chunks(schedules: Sequence[Schedule], classes: int) -> Iterator[Chunk]:
         inputs = gather(feeds, [schedule.scaler for schedule in running], steps * width)
         labels = (targets[:, :, None] == np.arange(classes)[:, None]) * shares[:, :, None]
         yield Chunk(
-            start,
             (ends > np.arange(start, start + steps)[:, None]).sum(1).tolist(),
             inputs.unflatten(1, (steps, width)),
             torch.from_numpy(labels).to(inputs.device),

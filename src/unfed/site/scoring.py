@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from unfed.models.architecture import architecture
 from unfed.models.fixed.encoding import by_model, encode, heads
 from unfed.models.inference import log_softmax, logits
 from unfed.models.model import Model
@@ -22,7 +21,7 @@ def outputs(seen: Seen, models: Sequence[Model], rows: Rows) -> Iterator[tuple[M
     """Each model in turn, with the rows as it names their classes and its logits on them."""
     for classes, group in groupby(models, lambda model: model.classes):
         alike, sample = list(group), seen.sample(rows, classes)
-        network = architecture(seen.view.model, seen.view.schema.input_shape, len(classes))
+        network = seen.view.architecture(classes)
         if (features := network.features) is not None:
             if rows not in seen.codes:
                 blocks = encode(features, sample.feed, lambda codes: codes)

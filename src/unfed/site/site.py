@@ -12,9 +12,7 @@ from unfed.data.describe import describe
 from unfed.data.read import read
 from unfed.data.records import Source
 from unfed.errors import InputError, RefusedError, UnfedError
-from unfed.models.architecture import Architecture, architecture
 from unfed.models.inference import choose_device
-from unfed.models.model import Model
 from unfed.schema import Schema
 from unfed.site import activations, attacks, gradients, scoring, statistics
 from unfed.site.census import IdList, census, find_people, nothing_retained
@@ -112,7 +110,7 @@ class Site:
             holdout = None
         if len(sample) < max(1, self.setup.min_group) or view.model.closed_form:
             return None
-        return Job(self.name, lane, _architecture(view, lane.model), sample, holdout)
+        return Job(self.name, lane, view.architecture(lane.model.classes), sample, holdout)
 
     def signed(self, update: Signed, number: int) -> Signed:
         if not self.setup.independent:
@@ -168,7 +166,7 @@ class Site:
         model = task.models[0] if isinstance(task, tasks.Gradients | tasks.Features) else task.model
         sample, network = (
             self.see(task.view).sample(task.rows, model.classes),
-            _architecture(task.view, model),
+            task.view.architecture(model.classes),
         )
         # A gradient or an activation of a few rows is all but those rows.
         if len(sample) < task.view.min_group:
@@ -177,7 +175,8 @@ class Site:
             return gradients.gradient_statistics(task, self.name, network, sample)
         if isinstance(task, tasks.Features):
             moments = (
-                activations.feature_moments(_architecture(task.view, one), one, sample) for one in task.models
+                activations.feature_moments(task.view.architecture(one.classes), one, sample)
+                for one in task.models
             )
             return tasks.Sums(len(sample), tuple(array for pair in moments for array in pair))
         if isinstance(task, tasks.Ablate):
@@ -238,7 +237,3 @@ def _waves(requests: Sequence[tuple[Site, Task[Any]]]) -> Iterator[Sequence[tupl
         if end == len(requests) or (size >= _WAVE_BYTES and end - start >= cores()):
             yield requests[start:end]
             start, size = end, 0
-
-
-def _architecture(view: View, model: Model) -> Architecture:
-    return architecture(view.model, view.schema.input_shape, len(model.classes))

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from unfed import products
-from unfed.models.architecture import fixed_features
 from unfed.models.feed import Feed
 from unfed.models.fixed.base import check_width
 from unfed.models.fixed.encoding import encode
@@ -26,7 +25,7 @@ _PANEL = 96
 
 
 def statistics(task: Statistics, seen: Seen) -> Products:
-    features = fixed_features(seen.view.model, seen.view.schema.input_shape)
+    features = seen.view.features
     check_witness(features, task.witness)
     sample = seen.sample(Rows(), (task.of,))
     source, rows = sample.feed.features, sample.feed.rows[sample.targets == 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from unfed import scores
 from unfed.federation import Federation, run_all, unanswered
-from unfed.models.architecture import Architecture, architecture, fixed_features
+from unfed.models.architecture import Architecture
 from unfed.models.fixed.base import FixedFeatures
 from unfed.models.model import Model
 from unfed.progress import Progress
@@ -78,7 +78,7 @@ class Consortium:
         return replace(self, journal=[], _moments={})
 
     def architecture(self, classes: Sequence[str]) -> Architecture:
-        return architecture(self.view.model, self.view.schema.input_shape, len(classes))
+        return self.view.architecture(classes)
 
     @property
     def closed_form(self) -> bool:
@@ -86,7 +86,7 @@ class Consortium:
 
     @property
     def features(self) -> FixedFeatures:
-        return fixed_features(self.view.model, self.view.schema.input_shape)
+        return self.view.features
 
     def ask(self, task: Task[R], sites: Iterable[str]) -> Iterator[tuple[str, R]]:
         tasks = dict.fromkeys(sites, task)

@@ -7,7 +7,6 @@ from typing import Any
 from unfed.config import Settings, TrainingSettings
 from unfed.errors import InputError, RefusedError
 from unfed.federation import Federation, fault, run_all
-from unfed.models.architecture import fixed_features
 from unfed.models.fixed import head
 from unfed.models.model import Model
 from unfed.progress import Progress
@@ -50,8 +49,7 @@ class Workspace:
     def load(self, stored: Stored) -> Model:
         model = Model.from_bytes(self.store.files.read(stored.file))
         if self.settings.model.encoder:  # kept statistics must never be added to those of another encoder
-            features = fixed_features(self.settings.model, self.settings.data.input_shape)
-            head.split(features, model.weights, len(model.classes))
+            head.split(self.view().features, model.weights, len(model.classes))
         return model
 
     def put(self, model: Model, sites: Iterable[str], residue: Iterable[int] = ()) -> Stored:
