@@ -25,11 +25,17 @@ def loss_weights(chunk: Chunk, distillation: Tensor | float = 0.0) -> Tensor:
     return -(chunk.labels + distillation * chunk.labels.sum(2, keepdim=True) * chunk.teacher.exp())
 
 
-def gradient(models: Stack, log_probabilities: Tensor, weights: Tensor, out: Tensor) -> None:
-    """Write each running lane's gradient to its row of `out`."""
+def by_leaf(models: Stack, flat: Tensor) -> list[Tensor]:
+    """The running lanes of a [lane, weight] tensor, as views shaped like the leaves."""
+    sizes = [leaf.numel() // len(flat) for leaf in models.leaves]
+    return [part.view(leaf.shape) for part, leaf in zip(flat.split(sizes, 1), models.leaves, strict=True)]
+
+
+def gradient(models: Stack, log_probabilities: Tensor, weights: Tensor, out: list[Tensor]) -> None:
+    """Write the gradient to `out`, from `by_leaf`."""
     loss = (log_probabilities * weights).sum()
-    parts = torch.autograd.grad(loss, models.leaves, materialize_grads=True)
-    torch.cat([part.reshape(len(out), -1) for part in parts], 1, out=out)
+    # In one call, since each costs a thread its turn at the interpreter.
+    torch._foreach_copy_(out, torch.autograd.grad(loss, models.leaves, materialize_grads=True))
 
 
 class Descent:

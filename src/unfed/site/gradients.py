@@ -11,7 +11,7 @@ from unfed.models.inference import log_softmax, logits
 from unfed.models.model import Model
 from unfed.models.stack import stack, widest
 from unfed.site.batches import Schedule, chunks, deal
-from unfed.site.descent import gradient, loss_weights
+from unfed.site.descent import by_leaf, gradient, loss_weights
 from unfed.site.holdings import Sample
 from unfed.tasks import Gradients, Sums
 from unfed.tensors import Array
@@ -45,13 +45,14 @@ def _sum(
     weights = stacked.weights[:, : architecture.layout.trainable]
     whole = weights.clone()
     total, batch = torch.zeros_like(whole), torch.empty_like(whole)
+    parts = by_leaf(stacked, batch)
     for chunk in chunks(schedules, architecture.outputs):
         for _, (inputs, loss) in chunk.batches(stacked.pads, loss_weights(chunk, task.distillation)):
             for _ in range(task.draws):
                 if task.zeroed:
                     kept = random.random(whole.shape[1], np.float32) >= task.zeroed
                     torch.mul(whole, torch.from_numpy(kept).to(whole.device), out=weights)
-                gradient(stacked, stacked(inputs).log_softmax(1), loss, batch)
+                gradient(stacked, stacked(inputs).log_softmax(1), loss, parts)
                 if task.statistic == "shapley":
                     batch.mul_(weights).abs_()
                 total += batch.square_() if task.statistic == "squared" else batch

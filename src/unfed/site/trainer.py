@@ -17,7 +17,7 @@ from unfed.models.inference import log_softmax, stack_logits
 from unfed.models.stack import ModuleStack, Stack, stack, widest
 from unfed.site import cuda
 from unfed.site.batches import Schedule, chunks, deal
-from unfed.site.descent import Descent, gradient, loss_weights, trust
+from unfed.site.descent import Descent, by_leaf, gradient, loss_weights, trust
 from unfed.site.holdings import Sample
 from unfed.tasks import Lane, Recipe, Update
 from unfed.tensors import Array
@@ -136,10 +136,11 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], recipe: 
     descent = Descent(models.weights[:, : architecture.layout.trainable], recipe, trainable)
     offsets = stacked([job.offset for job in jobs])
     offsets = None if offsets is None else offsets[:, :, None]
+    parts = by_leaf(models, descent.gradient)
 
     def step(inputs: torch.Tensor, weights: torch.Tensor) -> None:
         logits = models(inputs) if offsets is None else models(inputs) + offsets[: len(inputs)]
-        gradient(models, logits.log_softmax(1), weights, descent.gradient)
+        gradient(models, logits.log_softmax(1), weights, parts)
         descent.step()
 
     # A user's module may branch on its inputs, which a recording would miss.
@@ -152,6 +153,7 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], recipe: 
                 running = lanes
                 models.narrow(lanes)
                 descent.narrow(lanes)
+                parts = by_leaf(models, descent.gradient)
             take(inputs, batch_weights)
 
 
