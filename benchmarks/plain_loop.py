@@ -51,21 +51,14 @@ def template(project: Project) -> nn.Module:
 
 
 def batches(inputs: torch.Tensor, targets: torch.Tensor, size: int) -> Iterable[tuple[torch.Tensor, ...]]:
-    if inputs.ndim > 2 and inputs.is_cpu:
+    if inputs.ndim > 2:
         return DataLoader(TensorDataset(inputs, targets), size, shuffle=True)
-    return (
-        (inputs[some], targets[some])
-        for some in torch.randperm(len(targets), device=inputs.device).split(size)
-    )
+    return ((inputs[some], targets[some]) for some in torch.randperm(len(targets)).split(size))
 
 
 def train(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
-    settings, device = project.settings.training, next(iter(data.values()))[0].device
-    fedkper, shared, local = (
-        settings.strategy == "fedkper",
-        template(project).to(device),
-        template(project).to(device),
-    )
+    settings, shared, local = project.settings.training, template(project), template(project)
+    fedkper = settings.strategy == "fedkper"
 
     def visit(inputs: torch.Tensor, targets: torch.Tensor, number: int) -> None:
         recipe = strategies.recipe(settings, number)

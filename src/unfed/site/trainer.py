@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -15,7 +15,6 @@ from unfed.keys import generator, key
 from unfed.models.architecture import Architecture, global_generator
 from unfed.models.inference import log_softmax, stack_logits
 from unfed.models.stack import ModuleStack, Stack, stack, widest
-from unfed.site import cuda
 from unfed.site.batches import Schedule, chunks, deal
 from unfed.site.descent import Descent, by_leaf, gradient, loss_weights, trust
 from unfed.site.holdings import Sample
@@ -97,7 +96,7 @@ def _train_stack(jobs: list[Job], schedules: list[Schedule]) -> list[Update]:
         schedules = [replace(s, teacher=log_softmax(z)) for s, z in zip(schedules, teachers, strict=True)]
 
     models.train(True)
-    with _seeded(jobs[0]), cuda.repeatable(models.weights.device), torch.enable_grad():
+    with _seeded(jobs[0]), _repeatable(models.weights.device), torch.enable_grad():
         if recipe.refresh_statistics:
             _refresh(models, schedules, architecture.outputs)
         else:
@@ -137,15 +136,7 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], recipe: 
     offsets = stacked([job.offset for job in jobs])
     offsets = None if offsets is None else offsets[:, :, None]
     parts = by_leaf(models, descent.gradient)
-
-    def step(inputs: torch.Tensor, weights: torch.Tensor) -> None:
-        logits = models(inputs) if offsets is None else models(inputs) + offsets[: len(inputs)]
-        gradient(models, logits.log_softmax(1), weights, parts)
-        descent.step()
-
-    # A user's module may branch on its inputs, which a recording would miss.
-    recordable = device.type == "cuda" and architecture.settings.own_code is None
-    take, running = cuda.replayed(step, device) if recordable else step, len(jobs)
+    running = len(jobs)
     for chunk in chunks(schedules, architecture.outputs):
         weights = loss_weights(chunk, trust(chunk, recipe.trust_cap) if recipe.trust_cap else 0.0)
         for lanes, (inputs, batch_weights) in chunk.batches(models.pads, weights):
@@ -154,7 +145,9 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], recipe: 
                 models.narrow(lanes)
                 descent.narrow(lanes)
                 parts = by_leaf(models, descent.gradient)
-            take(inputs, batch_weights)
+            logits = models(inputs) if offsets is None else models(inputs) + offsets[:lanes]
+            gradient(models, logits.log_softmax(1), batch_weights, parts)
+            descent.step()
 
 
 @torch.no_grad()
@@ -184,6 +177,13 @@ def _accuracies(models: Stack, jobs: list[Job], samples: Sequence[Sample | None]
         int(np.count_nonzero(z.argmax(1) == sample.targets)) / len(sample) if len(sample) else None
         for z, sample in zip(_adjusted_logits(models, jobs, given), given, strict=True)
     ]
+
+
+def _repeatable(device: torch.device) -> AbstractContextManager[object]:
+    """So that a resumed run and a retrain give the same bits."""
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True)
 
 
 @contextmanager
