@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pytest
 
 from unfed import Project
 
@@ -94,3 +95,13 @@ def same(one, other):
 
 def entries(project, kind):
     return [entry for entry in project.log() if entry["kind"] == kind]
+
+
+def interrupted(made, **request):
+    """Leaves the request pending."""
+
+    def stop(what, done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Project(made.folder, progress=stop).forget(method="retrain", **request)

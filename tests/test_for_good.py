@@ -5,7 +5,7 @@ import shutil
 import own_models
 import polars as pl
 import pytest
-from made_up import data_file, entries, id_list, project, same, table, tables, trained, write
+from made_up import data_file, entries, id_list, interrupted, project, same, table, tables, trained, write
 
 from unfed import InputError, Project, RefusedError
 from unfed.models.architecture import Architecture
@@ -18,16 +18,6 @@ def edit(made, old, new):
     path = made.folder / "unfed.toml"
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
-
-
-def interrupted(made, **request):
-    """Leaves the request pending."""
-
-    def stop(what, done, total):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        Project(made.folder, progress=stop).forget(method="retrain", **request)
 
 
 def test_a_personal_model_goes_even_if_the_shared_one_stays_the_same(tmp_path):
@@ -70,6 +60,8 @@ def test_a_pending_request_that_a_wider_one_covered_can_still_be_done(tmp_path):
     made = trained(tmp_path / "p", tables(classes=4))
     interrupted(made, classes="c3")
     made.forget(classes=["c2", "c3"])
+    with pytest.raises(RefusedError, match="erased class c3 for good"):
+        made.withdraw(1)
     assert made.forget(classes="c3").request == 1
     assert made.verify().receipts == 2 and made.model().classes == ("c0", "c1")
 

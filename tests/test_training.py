@@ -213,3 +213,10 @@ def test_an_own_model_with_the_wrong_output_is_refused_at_init(tmp_path):
     with pytest.raises(InputError, match="one logit a class"):
         project(tmp_path / "p", model__kind="own_models:one_output")
     assert not (tmp_path / "p").exists()
+
+
+def test_a_device_that_is_not_there_is_not_blamed_on_the_data(tmp_path):
+    made = trained(tmp_path / "p")
+    with pytest.raises(InputError, match=r"^device = 'cuda:99', but"):
+        made.forget(sites="a", settings={"device": "cuda:99"})
+    assert not entries(made, "request")

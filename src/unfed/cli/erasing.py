@@ -94,7 +94,7 @@ def withdraw(
         screen.result(
             found,
             lambda screen, _: screen.say(
-                f"Withdrew request {request}: {found['scope']} trains again from the next round."
+                f"Withdrew request {request}: {found['scope']} takes part again in the next `unfed train`."
             ),
         )
 

@@ -62,9 +62,10 @@ def show_log(screen: Terminal, found: dict[str, list[Entry]]) -> None:
     for span, entry, text in _lines(found["entries"]):
         screen.say(f"{span:>9}  {entry['time'][:19].replace('T', ' ')}  {entry['kind']:<12}  {text}")
     ended = {entry["request"] for entry in found["entries"] if entry["kind"] in ("erasure", "withdrawal")}
-    for entry in found["entries"]:
-        if entry["kind"] == "request" and entry["request"] not in ended:
-            screen.say(f"Request {entry['request']} is pending.")
+    for request in sorted(
+        {entry["request"] for entry in found["entries"] if entry["kind"] == "request"} - ended
+    ):
+        screen.say(f"Request {request} is pending.")
 
 
 def _lines(entries: list[Entry]) -> Iterator[tuple[str, Entry, str]]:

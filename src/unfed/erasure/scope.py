@@ -91,9 +91,11 @@ def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
             if site in workspace.settings.sites:
                 raise RefusedError(f"Site {site} has not joined yet. Just take it out of unfed.toml.")
             raise unknown("site", site, state.members)
-    if set(sites) == set(state.members):
+    leaving = {site for scope in state.scopes("pending") for site in scope.sites}
+    if {*state.members} <= {*sites, *leaving}:
         raise RefusedError(
-            "That would leave no site, and so no model. To erase everything, delete the project's folder."
+            f"{_subject(leaving)} would leave no site, and so no model. "
+            "To erase everything, delete the project's folder."
         )
     return Scope(sites=tuple(sorted(set(sites))))
 
@@ -104,12 +106,17 @@ def _classes(workspace: Workspace, names: Sequence[str]) -> Scope:
         if label_key(name) in map(label_key, book.erased):
             raise RefusedError(f"Class {name} is already erased. `unfed log` has the record.")
     chosen = {class_named(name, book.classes) for name in names}
-    if len(book.classes) - len(chosen) < 2:
+    leaving = {name for scope in workspace.state.scopes("pending") for name in scope.classes}
+    if len({*book.classes} - chosen - leaving) < 2:
         raise RefusedError(
-            f"The model has {len(book.classes)} classes, and that would leave fewer than two: a model with "
-            "one class has nothing to decide. To erase everything, delete the project's folder."
+            f"The model has {len(book.classes)} classes. {_subject(leaving)} would leave fewer than two: a model "
+            "with one class has nothing to decide. To erase everything, delete the project's folder."
         )
     return Scope(classes=tuple(name for name in book.classes if name in chosen))
+
+
+def _subject(pending: set[str]) -> str:
+    return f"With the pending erasure of {', '.join(sorted(pending))}, that" if pending else "That"
 
 
 def _people(workspace: Workspace) -> tuple[Scope, People]:

@@ -16,7 +16,7 @@ from unfed.erasure.scope import People, list_at_sites, matched
 from unfed.errors import RefusedError, StoppedError
 from unfed.store import receipts
 from unfed.store.ledger import Draft, now
-from unfed.store.state import Scope
+from unfed.store.state import Request, Scope
 from unfed.tasks import Census
 from unfed.training import personal
 from unfed.training.returns import aliases
@@ -72,10 +72,21 @@ def withdraw(workspace: Workspace, number: int) -> Scope:
     if number not in pending:
         waiting = ", ".join(f"{r.number} ({r.scope})" for r in pending.values()) or "none"
         raise RefusedError(f"Request {number} is not pending, so it can't be withdrawn. Pending: {waiting}.")
+    scope, state = pending[number].scope, workspace.state
+    if not (
+        scope.token
+        or scope.again
+        or {*scope.sites} & {*state.members}
+        or {*scope.classes} & {*state.book.classes}
+    ):
+        raise RefusedError(
+            f"Another request has erased {scope} for good, so request {number} can't be withdrawn. "
+            "Run it again to close it with a receipt."
+        )
     workspace.commit(("withdrawal", {"request": number}))
     purge.purge_sites(workspace)
     personal.refresh(workspace)
-    return pending[number].scope
+    return scope
 
 
 def _doomed(workspace: Workspace, scope: Scope, method: Method) -> list[str]:
@@ -96,21 +107,20 @@ def _doomed(workspace: Workspace, scope: Scope, method: Method) -> list[str]:
 
 def _record_request(workspace: Workspace, scope: Scope, order: Order) -> int:
     """Put the request in the ledger, or take up the pending one, with the policy that will judge it."""
-    pending = [request.number for request in workspace.state.with_status("pending") if request.scope == scope]
-    number = pending[0] if pending else len(workspace.state.requests) + 1
+    state = workspace.state
+    pending = next((request for request in state.with_status("pending") if request.scope == scope), None)
+    request = pending or Request(len(state.requests) + 1, scope, None, now())
+    request = replace(
+        request, reference=order.reference or request.reference, received=order.received or request.received
+    )
+    number = request.number
     if scope.token:
         found = matched(list_at_sites(workspace, scope.token, remember=True))
         if not pending and not scope.again and found.sum() < scope.people:
             raise RefusedError("A site lost its list of people just now. Nothing was erased: run this again.")
-    request = {
-        "request": number,
-        "scope": asdict(scope),
-        "reference": order.reference,
-        "received": order.received or now(),
-    }
     policy = workspace.settings.audit
     digest = hashlib.sha256(policy.model_dump_json().encode()).hexdigest()
-    drafts: list[Draft] = [] if pending else [("request", request)]
+    drafts: list[Draft] = [] if request == pending else [request.draft]
     workspace.commit(
         *drafts, ("policy", {"request": number, "sha256": digest, "policy": policy.model_dump()})
     )
@@ -167,6 +177,8 @@ def _notes(workspace: Workspace, scope: Scope, erasure: Erasure, census: dict[st
         notes.append(
             f"No erasure reaches an earlier export. Recall those that went to: {', '.join(exports)}."
         )
+    for request in workspace.state.with_status("pending"):
+        notes.append(f"Request {request.number} ({request.scope}) is still pending, so its data sat out.")
     if unheard := [site for site, found in census.items() if found.problem and site not in scope.sites]:
         notes.append(f"The figures leave out {', '.join(unheard)}, whose data could not be read.")
     if unconfirmed := sorted(workspace.state.unconfirmed):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
+from unfed.models.inference import choose_device
 from unfed.models.model import Model
 from unfed.site.census import IdList
 from unfed.site.site import Site, SiteSetup, serve
@@ -14,6 +15,8 @@ __all__ = ["IdList", "LocalEngine", "SiteSetup", "SiteState", "personal_model"]
 
 class LocalEngine:
     def __init__(self, setups: Sequence[SiteSetup]) -> None:
+        for device in {setup.device for setup in setups}:
+            choose_device(device)  # a wrong one is the operator's error, not a site's
         self._sites = {setup.name: Site(setup) for setup in setups}
         self.faults: dict[str, str] = {}
 

@@ -33,6 +33,8 @@ def steps(state: State) -> list[Step]:
             version = Version.from_body(entry.body)
             if version.reason == "redefinition" or version.reason.startswith("request"):
                 found.append(Step(entry.time, *_change(cause, state), version))
+            elif version.reason == "replay":
+                found.append(Step(entry.time, "Trained afresh", "With a withdrawn request's data.", version))
             else:
                 # The checkpoints of one run make one step.
                 if found and found[-1].title == "Trained":

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -96,7 +96,7 @@ def _train_stack(jobs: list[Job], schedules: list[Schedule]) -> list[Update]:
         schedules = [replace(s, teacher=log_softmax(z)) for s, z in zip(schedules, teachers, strict=True)]
 
     models.train(True)
-    with _seeded(jobs[0]), _repeatable(models.weights.device), torch.enable_grad():
+    with _seeded(jobs[0]), torch.enable_grad():
         if recipe.refresh_statistics:
             _refresh(models, schedules, architecture.outputs)
         else:
@@ -177,13 +177,6 @@ def _accuracies(models: Stack, jobs: list[Job], samples: Sequence[Sample | None]
         int(np.count_nonzero(z.argmax(1) == sample.targets)) / len(sample) if len(sample) else None
         for z, sample in zip(_adjusted_logits(models, jobs, given), given, strict=True)
     ]
-
-
-def _repeatable(device: torch.device) -> AbstractContextManager[object]:
-    """So that a resumed run and a retrain give the same bits."""
-    if device.type != "cuda":
-        return nullcontext()
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True)
 
 
 @contextmanager

@@ -104,7 +104,7 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
         "scope": {
             "sites": request.scope.sites,
             "classes": request.scope.classes,
-            "people": people["listed"] - people["unmatched"] if (people := erasure["people"]) else 0,
+            "people": request.scope.people,
         },
         "received": request.received,
         "done": purge.time,

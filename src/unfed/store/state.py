@@ -43,6 +43,11 @@ class Request:
     status: Literal["pending", "withdrawn", "committed", "done"] = "pending"
     """Once committed the erasure holds; once done its purge is complete too."""
 
+    @property
+    def draft(self) -> Draft:
+        stated = {"reference": self.reference, "received": self.received}
+        return "request", {"request": self.number, "scope": asdict(self.scope), **stated}
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -109,10 +114,14 @@ class State:
     """The public key of each site that signs its updates."""
     unconfirmed: dict[str, list[int]] = field(default_factory=dict)
     """The sites that missed an order to purge, each with the erasures among what it missed."""
+    left_out: set[int] = field(default_factory=set)
+    """The requests that were pending when the model was last trained afresh, and so without their data."""
 
     def apply(self, entry: Entry) -> None:
         self.entries.append(entry)
         body = entry.body
+        if entry.kind in ("erasure", "redefinition") and body["method"] == "retrain":
+            self.left_out = {request.number for request in self.with_status("pending")}
         match entry.kind:
             case "init":
                 self.project = body["project"]
@@ -134,6 +143,8 @@ class State:
                 self.training_seconds += body["seconds"]
             case "version":
                 self.version = Version.from_body(body)
+                if self.version.reason == "replay":
+                    self.left_out = set()
             case "request":
                 scope = Scope.from_body(body["scope"])
                 self.requests[body["request"]] = Request(
@@ -190,6 +201,11 @@ class State:
         return [
             self.requests[number].scope for number in (self.version.model.residue if self.version else ())
         ]
+
+    @property
+    def replay_due(self) -> bool:
+        """Whether a retrain left out data whose request has since been withdrawn."""
+        return any(self.requests[number].status == "withdrawn" for number in self.left_out)
 
     @property
     def erased_sites(self) -> set[str]:

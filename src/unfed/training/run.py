@@ -53,6 +53,8 @@ def train(workspace: Workspace, accept: Accept) -> Trained:
         model = _fit(workspace, consortium, joining)
     else:
         run = _Run(workspace, consortium, joining)
+        if workspace.state.replay_due and standbys.can_replay(workspace, consortium):
+            run.replay()
         run.rebuild_standbys()
         run.play(range(done + 1, workspace.settings.training.rounds + 1))
         model, consortium = run.main.trained(), run.consortium
@@ -113,6 +115,15 @@ class _Run:
         self.standbys = standbys.learners(workspace, consortium, self.members)
         self.tracker = Tracker(consortium, state.training_rounds(), self.main.model)
 
+    def replay(self) -> None:
+        workspace = self.workspace
+        trace = Trace.start(workspace.store.files, workspace.settings.erasure.keep, first_round=1)
+        fresh = Learner(MAIN, trace=trace)
+        play(self.consortium, [fresh], workspace.plans(), "replay")
+        self.main, self.residue = replace(fresh, scored=self.main.scored), []
+        self.tracker.latest = fresh.model
+        self.checkpoint("replay", workspace.version.rounds)
+
     def rebuild_standbys(self) -> None:
         if self.main.model is None or (version := self.workspace.state.version) is None:
             return
@@ -154,7 +165,7 @@ class _Run:
     def checkpoint(self, reason: str, rounds: int) -> None:
         workspace, consortium, main = self.workspace, self.consortium, self.main
         self.tracker.measure()
-        for learner in (*([main] if reason == "train" else []), *self.standbys.values()):
+        for learner in (*([main] if reason != "standbys" else []), *self.standbys.values()):
             if learner.model is not None:
                 learner.model = consortium.with_threshold(learner.model, learner.sites)
         stored = {
@@ -184,6 +195,11 @@ def _notes(workspace: Workspace, consortium: Consortium, done: int) -> list[str]
                 )
     elif done >= workspace.settings.training.rounds:
         notes.append(f"The model already has its {done} rounds. Raise training.rounds to train further.")
+    if state.replay_due and not consortium.closed_form:
+        notes.append(
+            "A retrain left out data whose request was withdrawn. "
+            "`unfed train` replays it once no member is missing and no request is pending."
+        )
     for request in state.with_status("pending"):
         notes.append(f"Request {request.number} ({request.scope}) is pending, so its data sat out.")
     lanes = [entry["lanes"].get(MAIN, {}) for entry in state.training_rounds()[done:]]

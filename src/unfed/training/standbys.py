@@ -15,6 +15,11 @@ def agreed(consortium: Consortium) -> bool:
     return all(census.allows_standbys for census in consortium.census.values())
 
 
+def can_replay(workspace: Workspace, consortium: Consortium) -> bool:
+    """Otherwise a replay would lack data, so it waits for a later run."""
+    return {*workspace.state.members} <= {*consortium.census} and not workspace.state.with_status("pending")
+
+
 def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> list[str]:
     """The sites that are to have a standby."""
     setting = workspace.settings.erasure.standbys
@@ -28,11 +33,11 @@ def _wanted(workspace: Workspace, consortium: Consortium, members: Sequence[str]
 def learners(workspace: Workspace, consortium: Consortium, members: Sequence[str]) -> dict[str, Learner]:
     """Each wanted standby as it was stored, or without a model where it has to start from round zero."""
     version, found = workspace.state.version, {}
-    incomplete = {*members} - {*consortium.census} or workspace.state.with_status("pending")
+    complete = can_replay(workspace, consortium)
     for site in _wanted(workspace, consortium, members):
         found[site] = learner = Learner(f"without {site}", without=frozenset([site]))
         if version is not None and (stored := version.standbys.get(site)) is not None:
             learner.model, learner.sites = workspace.load(stored), set(stored.sites)
-        elif version is not None and incomplete:  # its replay would lack data, so it waits for a later run
+        elif version is not None and not complete:
             del found[site]
     return found
