@@ -72,7 +72,7 @@ def tables() -> None:
             ]
     headings = [
         "Data",
-        "Rows",
+        "Holdout rows",
         "Closed-form",
         "Calibration error",
         "Seconds",

@@ -56,9 +56,14 @@ def batches(inputs: torch.Tensor, targets: torch.Tensor, size: int) -> Iterable[
     return ((inputs[some], targets[some]) for some in torch.randperm(len(targets)).split(size))
 
 
-def train(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
+def train(
+    project: Project, data: Data, rounds: int | None = None, order: torch.memory_format | None = None
+) -> nn.Module:
     settings, shared, local = project.settings.training, template(project), template(project)
     fedkper = settings.strategy == "fedkper"
+    if order is not None:  # a convolution's output follows its weights' order
+        shared, local = shared.to(memory_format=order), local.to(memory_format=order)
+    torch.manual_seed(settings.seed)
 
     def visit(inputs: torch.Tensor, targets: torch.Tensor, number: int) -> None:
         recipe = strategies.recipe(settings, number)
@@ -89,6 +94,11 @@ def train(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
     for inputs, targets in data.values() if fedkper else ():  # the personal models, which our time includes
         visit(inputs, targets, number + 1)
     return shared
+
+
+def channels_last(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
+    """The loop as an expert would tune it for images: in the memory order that is fastest on a CPU."""
+    return train(project, data, rounds, torch.channels_last)
 
 
 def distillation(

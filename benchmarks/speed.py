@@ -38,10 +38,10 @@ def note(work: str, ours: float, peer: str, theirs: float, *, faster: bool, qual
     print(*ROWS[-1], sep=" | ", file=sys.stderr, flush=True)
 
 
-def race(work: str, project: Project, peers: dict, repeats: int = REPEATS) -> float:
+def race(work: str, project: Project, peers: dict) -> None:
     """Medians, taking turns. Both sides are scored on the sites' holdout rows."""
     ours, tracked, theirs, modules = [], [], {name: [] for name in peers}, {}
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         tracked.append(afresh(project).train(settings={"training.track": True}).seconds)
         ours.append((trained := afresh(project).train()).seconds)
         data = plain_loop.preload(project)
@@ -59,7 +59,6 @@ def race(work: str, project: Project, peers: dict, repeats: int = REPEATS) -> fl
             )
         note(work, median(ours), name, median(theirs[name]), faster=True, quality=quality)
     note("The same, with per-round metrics", median(tracked), "loop", median(theirs["loop"]), faster=True)
-    return median(ours)
 
 
 def tables() -> None:
@@ -77,6 +76,7 @@ def tables() -> None:
 
 
 def images() -> None:
+    peers = {"loop": plain_loop.train, "channels-last loop": plain_loop.channels_last}
     for name, strategy, alpha in (
         ("FedAvg", "fedavg", None),
         ("FedKPer", "fedkper", None),
@@ -85,7 +85,7 @@ def images() -> None:
         with scratch() as folder:
             settings = MODEL_ALONE | {"training.strategy": strategy, "training.rounds": 10}
             project = clinics(folder, "blood_cells", 0, settings, alpha=alpha, test=False)
-            race(f"CNN, {name}, 10 sites, 10 rounds", project, {"loop": plain_loop.train}, repeats=1)
+            race(f"CNN, {name}, 10 sites, 10 rounds", project, peers)
 
 
 def standbys() -> None:
@@ -100,7 +100,7 @@ def standbys() -> None:
         began: list[float] = []
         project.forget(sites="site-3", confirm=lambda plan: not began.append(time.perf_counter()))
         whole = time.perf_counter() - began[0]
-        work = "Promoting one, with audit, commit, purge and receipt"
+        work = "Promoting one, from confirmation to receipt"
         note(work, whole, "loop's retrain", plain_loop.timed(project, data)[0], faster=True)
 
 
@@ -213,5 +213,6 @@ def rate() -> None:
 
 
 if __name__ == "__main__":
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the peers run on the CPU, so we do too
     run(tables, images, standbys, audit, commands, files, growth, busy, rate)
     table("Seconds", ["Work", "unfed", "Against", "Its time", "unfed is", "Ours, theirs"], ROWS)
