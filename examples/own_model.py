@@ -27,6 +27,8 @@ def build(input_shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     # Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian, as scikit-learn bundles it.
     features, labels = load_breast_cancer(return_X_y=True)
     sites = {name: (features[at::3], labels[at::3]) for at, name in enumerate(("north", "south", "west"))}

@@ -28,6 +28,8 @@ def folder(tmp_path):
 def test_from_one_file_to_predictions(tmp_path):
     table("all", 900, classes=3).write_csv(file := tmp_path / "all.csv")
     parts = answer("split", file, "--out", tmp_path / "sites", "--sites", 3, "--label", "label")["sites"]
+    unskewed = unfed("split", file, "--out", tmp_path / "other", "--sites", 3, "--alpha", 0.1, status=2)
+    assert "goes with --by dirichlet" in unskewed.output
     sites = [f"--site={name}={part['path']}" for name, part in parts.items()]
     folder = tmp_path / "p"
     shown = unfed(

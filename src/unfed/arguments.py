@@ -21,6 +21,9 @@ def in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def names(given: Names) -> list[str]:
+    # A table would be read by its column names.
+    if isinstance(given, Mapping) or len(getattr(given, "shape", ())) > 1:
+        raise InputError(f"Give a list or one column, such as frame['ID'], not a {type(given).__name__}.")
     return (
         [str(name) for name in given]
         if isinstance(given, Iterable) and not isinstance(given, str)
@@ -37,7 +40,13 @@ def path(given: PathLike | None) -> Path | None:
 def id_list(ids: Ids, waiting: bool) -> Path | tuple[str, ...] | None:
     if ids is not None and waiting:
         raise InputError("Give one of --ids and --waiting.")
-    return path(ids) if isinstance(ids, str | os.PathLike | None) else tuple(names(ids))
+    if not isinstance(ids, str | os.PathLike | None):
+        return tuple(names(ids))
+    if (file := path(ids)) is not None and not file.exists():
+        raise InputError(
+            f"--ids takes a file with one id a line, or in Python a list. There is no file {ids}."
+        )
+    return file
 
 
 def day(given: date | str | None) -> str | None:
@@ -49,7 +58,7 @@ def day(given: date | str | None) -> str | None:
 
 def depth(audit: str) -> Literal["quick", "full"]:
     if audit not in ("quick", "full"):
-        raise unknown("audit", audit, ["quick", "full"])
+        raise unknown("audit", str(audit), ["quick", "full"])
     return "full" if audit == "full" else "quick"
 
 

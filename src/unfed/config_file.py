@@ -125,6 +125,8 @@ def _explain(error: ErrorDetails) -> InputError:
     if error["type"] == "extra_forbidden":
         if isinstance(error["input"], dict) and error["input"]:
             key += f".{next(iter(error['input']))}"
+        if whole := [name for name in _setting_names() if name.endswith(f".{key.rpartition('.')[2]}")]:
+            return unknown("setting", key, whole)
         return unknown("setting", key, _setting_names())
     if key == "format":
         return InputError(f"{NAME} has format {error['input']}, which this unfed can't read. Upgrade unfed.")

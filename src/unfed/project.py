@@ -252,13 +252,14 @@ class Project:
         note: Callable[[str], None] = warnings.warn,
     ) -> pl.DataFrame:
         """One row for each row of `data`: its id if it has one, `prediction`, and `p_<class>`."""
-        from unfed.data.write import write_csv
+        from unfed.data.write import check_replaceable, write_csv
         from unfed.prediction import predict
 
         model, source = self.model(site), Path(data) if isinstance(data, str | os.PathLike) else data
         with self._opener.settings() as settings:
             if out is not None:
                 self._opener.refuse_to_overwrite(settings, Path(out), source)
+                check_replaceable(Path(out))
             frame = predict(settings, model, source, note)
         if out is not None:
             write_csv(frame, Path(out))
@@ -268,7 +269,7 @@ class Project:
         self,
         out: PathLike | None = None,
         *,
-        comparisons: Sequence[Comparison | PathLike] = (),
+        comparisons: Comparison | PathLike | Sequence[Comparison | PathLike] = (),
         gains: bool | None = None,
         gradcam: bool = True,
     ) -> Report:
@@ -276,6 +277,8 @@ class Project:
         from unfed.report.page import write
         from unfed.tasks import TEST_SITE
 
+        if isinstance(comparisons, str) or not isinstance(comparisons, Sequence):
+            comparisons = [comparisons]
         given = [Path(one) if isinstance(one, str | os.PathLike) else one for one in comparisons]
         with self._opener.workspace() as workspace:
             images, path = self._opener.setup(workspace.settings, TEST_SITE).source, arguments.path(out)

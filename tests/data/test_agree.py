@@ -126,7 +126,7 @@ def test_a_site_that_joins_later():
 def test_four_hospitals_differ_in_labels_until_they_are_mapped(shared_data):
     files = {path.name.split(".")[1]: path for path in (shared_data / "heart_disease").glob("*.data")}
     (note,) = agree({name: describe(path, None, None, {}) for name, path in files.items()}).notes
-    assert "0, 1 at hungarian" in note and "--set data.labels.2=1" in note
+    assert "0, 1 at hungarian" in note and "--set data.labels.LABEL=CLASS" in note
     labels = {"2": "1", "3": "1", "4": "1"}
     agreement = agree({name: describe(path, None, None, labels) for name, path in files.items()})
     assert (

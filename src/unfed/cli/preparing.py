@@ -52,6 +52,9 @@ def split(
         skew: dict[str, Any] = {
             name: value for name, value in (("alpha", alpha), ("noise", noise)) if value is not None
         }
+        for name, way in (("alpha", "dirichlet"), ("noise", "label-quantile")):
+            if name in skew and by != way:
+                raise InputError(f"--{name} goes with --by {way}.")
         parts = split(
             file, out, sites, label=label, id=id, by=by, column=column, rates=shares, seed=seed, **skew
         )

@@ -19,7 +19,7 @@ def is_readable(column: pl.Series) -> bool:
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Trimmed text, and null where there is none. Ids are compared in this form."""
+    """Trimmed text, and null where there is none."""
     if not is_readable(column):
         raise InputError(
             f"Column {column.name!r} holds {column.dtype.base_type()} values. Give numbers or text."
@@ -31,6 +31,12 @@ def as_text(column: pl.Series) -> pl.Series:
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFC")  # macOS stores an accent apart from its letter
     return _without(text, text.eq_missing(""))
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    """The form in which ids are compared. `17.0` is how a program saves 17 from a column that had a gap."""
+    text = as_text(column)
+    return text.str.replace(r"^(-?[0-9]+)[.,]00?$", "$1") if text.str.contains(r"[.,]00?$").any() else text
 
 
 def present(column: pl.Series, absent: frozenset[str], schema: Schema) -> pl.Series:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from unfed.data.cells import as_text
+from unfed.data.cells import as_ids, as_text
 from unfed.data.delimited import NumberType
 from unfed.data.image_files import ImageFiles, from_folder, from_list, is_image, path_column
 from unfed.data.names import guess_label
@@ -74,7 +74,7 @@ def _from_table(
     elif need_labels:
         labels = table.column(guess_label(table.names, table.file))
     if schema.id and (role == "site" or table.has(schema.id)):
-        ids = as_text(table.column(schema.id))
+        ids = (as_text if role == "predict" else as_ids)(table.column(schema.id))
     paths = None if schema.numbers or schema.categories else path_column(table)
     if paths is not None:
         root = source.parent if isinstance(source, Path) else Path()

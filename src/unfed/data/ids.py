@@ -2,11 +2,12 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
-from unfed.data.cells import as_text
+from unfed.data.cells import as_ids, as_text
 from unfed.data.encoding import open_utf8
 from unfed.data.names import column_key
 from unfed.data.sources import file_errors, file_format, open_table
@@ -54,7 +55,14 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
         )
     if not ids.count():
         raise InputError(f"{path.name} holds no ids. Give one id a line.")
-    return ids.drop_nulls().unique(maintain_order=True).to_list()
+    return given_ids(ids.to_list())
+
+
+def given_ids(ids: Sequence[str | None]) -> list[str]:
+    """As they are compared, once each and in order."""
+    if not (found := as_ids(pl.Series(ids, dtype=pl.String))).count():
+        raise InputError("The list holds no ids.")
+    return found.drop_nulls().unique(maintain_order=True).to_list()
 
 
 def _rows(path: Path, column: str | None) -> list[list[str]]:

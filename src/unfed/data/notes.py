@@ -1,6 +1,5 @@
 """What a user should know about the sites' data, though it does not stop the work."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -30,13 +29,10 @@ def on_labels(profiles: Mapping[str, Profile], classes: tuple[str, ...]) -> list
     if len(sites_with) == 1:
         return []
     sets = [f"{listed(names)} at {listed(sites)}" for names, sites in sites_with.items()]
-    smallest = min(sites_with, key=len)
-    extra = next(name for name in classes if name not in smallest)
-    example = shlex.quote(f"data.labels.{extra}={smallest[-1]}")
     return [
         f"The sites' labels differ: {'; '.join(sets[:4])}{'; …' if len(sets) > 4 else ''}. "
         "If a site just lacks some classes, that is fine. If different labels mean the same, "
-        f"map them, as in --set {example} or under [data.labels]."
+        "map each with --set data.labels.LABEL=CLASS, or under [data.labels]."
     ]
 
 

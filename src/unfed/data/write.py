@@ -1,5 +1,6 @@
 """Predictions as a table, and tables as CSV."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,19 @@ def predictions_frame(
         name = schema.id or "id"
         results.insert(0, records.ids.alias(f"{name}_id" if name in (c.name for c in results) else name))
     return pl.DataFrame(results)
+
+
+def check_replaceable(path: Path) -> None:
+    """Predictions are CSV, and replace nothing but earlier predictions."""
+    if path.suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"Predictions are written as CSV, so {path.name} would be misnamed. End it in .csv.")
+    if path.is_file():
+        with path.open("rb") as file:
+            header = file.readline(2**12)
+        if header and not re.search(rb'(^|,)prediction,"?p_', header):
+            raise InputError(
+                f"{path} holds something other than predictions. Delete it, or choose another name."
+            )
 
 
 def write_csv(frame: pl.DataFrame, path: Path) -> None:

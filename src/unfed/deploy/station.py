@@ -136,7 +136,7 @@ class Station:
 
     def predict(self, data: Path, out: Path, note: Callable[[str], None]) -> pl.DataFrame:
         """With the site's personal model, which never leaves it."""
-        from unfed.data.write import write_csv
+        from unfed.data.write import check_replaceable, write_csv
         from unfed.importing import importing_from
         from unfed.prediction import predict
 
@@ -147,6 +147,7 @@ class Station:
             )
         if out.resolve() in (data.resolve(), policy.data.resolve()):
             raise InputError(f"Writing to {out} would destroy data. Choose another name.")
+        check_replaceable(out)
         settings = config_file.parse(state.terms() | {"sites": {}, "device": policy.device})
         if settings.model.own_code not in (None, policy.model):
             raise RefusedError(f"This site no longer agrees to run {settings.model.own_code}. See --model.")

@@ -30,7 +30,7 @@ class Order:
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        if self.override is not None and not self.override.strip():
+        if self.override is not None and not (isinstance(self.override, str) and self.override.strip()):
             raise InputError("--override needs a reason, which goes on the record.")
         if self.received is not None and self.received > date.today().isoformat():
             raise InputError(f"--received {self.received} lies in the future.")

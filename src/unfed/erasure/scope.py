@@ -90,6 +90,8 @@ def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
         if site not in state.members:
             if site in workspace.settings.sites:
                 raise RefusedError(f"Site {site} has not joined yet. Just take it out of unfed.toml.")
+            if "," in site:
+                raise InputError(f"There is no site {site!r}. For several, give --site once for each.")
             raise unknown("site", site, state.members)
     leaving = {site for scope in state.scopes("pending") for site in scope.sites}
     if {*state.members} <= {*sites, *leaving}:

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
-from unfed.data.cells import as_text
-from unfed.data.ids import read_ids
+from unfed.data.ids import given_ids, read_ids
 from unfed.data.labels import label_key
 from unfed.errors import InputError
 from unfed.site.holdings import Holdings, Seen
@@ -75,14 +73,7 @@ def find_people(
     task: FindPeople, state: SiteState, id_list: IdList, holdings: Callable[[], Holdings]
 ) -> Matches:
     if isinstance(id_list, tuple):
-        if not (
-            ids := as_text(pl.Series(id_list, dtype=pl.String))
-            .drop_nulls()
-            .unique(maintain_order=True)
-            .to_list()
-        ):
-            raise InputError("The list holds no ids.")
-        tags = state.tags(ids)
+        tags = state.tags(given_ids(id_list))
     elif id_list is not None:
         tags = state.tags(read_ids(id_list, task.view.schema.id))
     else:  # whoever was entered after the request was planned waits for the next one

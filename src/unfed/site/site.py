@@ -124,7 +124,7 @@ class Site:
 
     def _source(self) -> Source:
         if self.setup.source is None:
-            raise InputError("unfed.toml gives no path for its data.")
+            raise InputError("unfed.toml gives no path for its data. In Python, pass it again as `sources`.")
         return self.setup.source
 
     def _hold(self, view: View) -> Holdings:

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from unfed.config import Settings
+from unfed.data.labels import label_key
 from unfed.errors import InputError
+from unfed.schema import Schema
 from unfed.store.ledger import Draft
 from unfed.store.state import State
 from unfed.training.consortium import Consortium
@@ -20,6 +22,7 @@ def terms(settings: Settings) -> dict[str, Any]:
 
 def check_terms(settings: Settings, state: State) -> None:
     if state.terms is None:
+        _check_classes(settings.data)
         return
     check_labels(settings, state)
     for section, values in terms(settings).items():
@@ -31,6 +34,19 @@ def check_terms(settings: Settings, state: State) -> None:
                     f"{section}.{name} in unfed.toml has changed since training began, when it was {then!r}. "
                     f"Put it back; that change needs {way}."
                 )
+
+
+def _check_classes(data: Schema) -> None:
+    """A mapping added to `unfed.toml` after `init` leaves the classes that it empties in the list."""
+    emptied = {*map(label_key, data.labels)} - {*map(label_key, data.labels.values())}
+    if unused := [name for name in data.classes if label_key(name) in emptied]:
+        # An npz's labels count into named classes, so taking one out would shift the rest.
+        safe = data.kind == "table" or all(map(str.isdigit, data.classes))
+        way = "Take them out of data.classes in unfed.toml"
+        raise InputError(
+            f"data.labels maps the classes {', '.join(unused)} to others, so they would have no rows. "
+            f"{way if safe else 'Remove the mapping, train, and use `unfed redefine --merge`'}."
+        )
 
 
 def convene(workspace: Workspace, accept: Accept) -> tuple[Consortium, list[Draft]]:
