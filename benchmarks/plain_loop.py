@@ -7,7 +7,7 @@ anything. Tables are indexed from preloaded tensors; images come through a DataL
 import copy
 import time
 from collections.abc import Callable, Iterable
-from math import log
+from math import ceil, log
 
 import torch
 from torch import nn
@@ -51,9 +51,11 @@ def template(project: Project) -> nn.Module:
 
 
 def batches(inputs: torch.Tensor, targets: torch.Tensor, size: int) -> Iterable[tuple[torch.Tensor, ...]]:
+    """Of nearly equal size, as ours are: a last batch of a few rows would cost the loop accuracy."""
+    picks = torch.randperm(len(targets)).tensor_split(ceil(len(targets) / size))
     if inputs.ndim > 2:
-        return DataLoader(TensorDataset(inputs, targets), size, shuffle=True)
-    return ((inputs[some], targets[some]) for some in torch.randperm(len(targets)).split(size))
+        return DataLoader(TensorDataset(inputs, targets), batch_sampler=[some.tolist() for some in picks])
+    return ((inputs[some], targets[some]) for some in picks)
 
 
 def train(
