@@ -28,8 +28,8 @@ def _leaver(title: str, make, site: str) -> None:
             floors.append(found.noise_floor)
     rows = summarise(runs)
     table(
-        f"{title}. Mean of {len(SEEDS)} seeds. Holdout AUC at all sites before: {fmean(aucs):.3f} "
-        f"(first 3 seeds: {fmean(aucs[:3]):.3f}). Drift between retrains with different seeds: {fmean(floors):.3f}.",
+        f"{title}. Mean of {len(SEEDS)} seeds. Holdout AUC at all sites before: {fmean(aucs):.3f}. "
+        f"Drift between retrains with different seeds: {fmean(floors):.3f}.",
         ["Method", "F1", "AUC", "Drift", "Share of `none`'s", "Attack AUC", "Seconds"],
         [
             [
