@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -49,14 +49,18 @@ def split(
             shares = [float(rate) for rate in options.listed(rates)] or None
         except ValueError:
             raise InputError(f"--rates takes numbers such as 0.1,0.4, not {rates!r}.") from None
-        skew: dict[str, Any] = {
-            name: value for name, value in (("alpha", alpha), ("noise", noise)) if value is not None
-        }
-        for name, way in (("alpha", "dirichlet"), ("noise", "label-quantile")):
-            if name in skew and by != way:
-                raise InputError(f"--{name} goes with --by {way}.")
         parts = split(
-            file, out, sites, label=label, id=id, by=by, column=column, rates=shares, seed=seed, **skew
+            file,
+            out,
+            sites,
+            label=label,
+            id=id,
+            by=by,
+            alpha=alpha,
+            column=column,
+            noise=noise,
+            rates=shares,
+            seed=seed,
         )
         screen.result(parts, show_split)
         if not as_json:

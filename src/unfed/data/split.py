@@ -50,14 +50,15 @@ def split(
     label: str | None = None,
     id: str | None = None,
     by: str = "iid",
-    alpha: float = DEFAULT_ALPHA,
+    alpha: float | None = None,
     column: str | None = None,
-    noise: float = DEFAULT_NOISE,
+    noise: float | None = None,
     rates: Sequence[float] | None = None,
     seed: int = 0,
 ) -> SplitResult:
     """Write one file or folder a site under `out`. Rows keep their order, and a person's stay together."""
     sites = len(rates) if sites is None and rates is not None else sites
+    _check_skew(by, alpha, noise)
     _check_options(sites, by, column, rates, seed)
     file, out = Path(file), Path(out)
     draft = Schema(kind="table", classes=(), label=label, id=id)
@@ -81,9 +82,9 @@ def split(
                     raise InputError(f"--rates needs two classes, and {file.name} has {len(classes)}.")
                 dealt = partition.with_rates(own == 1, rates, rng)
             elif by == "dirichlet":
-                dealt = partition.dirichlet(own, sites, alpha, rng)
+                dealt = partition.dirichlet(own, sites, DEFAULT_ALPHA if alpha is None else alpha, rng)
             elif by == "label-quantile":
-                dealt = partition.label_quantile(own, sites, noise, rng)
+                dealt = partition.label_quantile(own, sites, DEFAULT_NOISE if noise is None else noise, rng)
             else:
                 dealt = partition.iid(len(own), sites, rng)
             names, site_of = [f"site-{n:0{len(str(sites))}}" for n in range(1, sites + 1)], dealt[people]
@@ -97,6 +98,12 @@ def split(
         counts = np.bincount(labels[own_rows] + 1, minlength=len(classes) + 1)[1:]
         parts[name] = SitePart(path, len(own_rows), dict(zip(classes, counts.tolist(), strict=True)))
     return SplitResult(parts, out / "test.npz" if test else None)
+
+
+def _check_skew(by: str, alpha: float | None, noise: float | None) -> None:
+    for name, value, way in (("alpha", alpha, "dirichlet"), ("noise", noise, "label-quantile")):
+        if value is not None and by != way:
+            raise InputError(f"--{name} goes with --by {way}.")
 
 
 def _check_options(
