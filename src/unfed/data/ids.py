@@ -55,14 +55,18 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
         )
     if not ids.count():
         raise InputError(f"{path.name} holds no ids. Give one id a line.")
-    return given_ids(ids.to_list())
+    return _distinct(ids)
 
 
-def given_ids(ids: Sequence[str | None]) -> list[str]:
-    """As they are compared, once each and in order."""
-    if not (found := as_ids(pl.Series(ids, dtype=pl.String))).count():
+def given_ids(ids: Sequence[str]) -> list[str]:
+    """The ids that a program passed, once each and in order."""
+    if not (found := _distinct(pl.Series(ids, dtype=pl.String))):
         raise InputError("The list holds no ids.")
-    return found.drop_nulls().unique(maintain_order=True).to_list()
+    return found
+
+
+def _distinct(ids: pl.Series) -> list[str]:
+    return as_ids(ids).drop_nulls().unique(maintain_order=True).to_list()
 
 
 def _rows(path: Path, column: str | None) -> list[list[str]]:
