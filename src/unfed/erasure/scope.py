@@ -93,7 +93,7 @@ def _sites(workspace: Workspace, sites: Sequence[str]) -> Scope:
             if "," in site:
                 raise InputError(f"There is no site {site!r}. For several, give --site once for each.")
             raise unknown("site", site, state.members)
-    leaving = {site for scope in state.scopes("pending") for site in scope.sites}
+    leaving = state.pending_sites
     if {*state.members} <= {*sites, *leaving}:
         raise RefusedError(
             f"{_subject(leaving)} would leave no site, and so no model. "
@@ -108,7 +108,7 @@ def _classes(workspace: Workspace, names: Sequence[str]) -> Scope:
         if label_key(name) in map(label_key, book.erased):
             raise RefusedError(f"Class {name} is already erased. `unfed log` has the record.")
     chosen = {class_named(name, book.classes) for name in names}
-    leaving = {name for scope in workspace.state.scopes("pending") for name in scope.classes}
+    leaving = workspace.state.pending_classes
     if len({*book.classes} - chosen - leaving) < 2:
         raise RefusedError(
             f"The model has {len(book.classes)} classes. {_subject(leaving)} would leave fewer than two: a model "

@@ -44,7 +44,7 @@ def measure(workspace: Workspace) -> Gains:
             found.append(Gain(site, shared.rows, *pair))
     if not found:
         raise RefusedError("No site has enough holdout rows for a figure.")
-    leaving = {site for scope in workspace.state.scopes("pending") for site in scope.sites}
+    leaving = workspace.state.pending_sites
     return Gains(
         "AUC" if figure == "auc" else figure,
         sorted(found, key=lambda gain: gain.gain),

@@ -208,6 +208,14 @@ class State:
         return any(self.requests[number].status == "withdrawn" for number in self.left_out)
 
     @property
+    def pending_sites(self) -> set[str]:
+        return {site for scope in self.scopes("pending") for site in scope.sites}
+
+    @property
+    def pending_classes(self) -> set[str]:
+        return {name for scope in self.scopes("pending") for name in scope.classes}
+
+    @property
     def erased_sites(self) -> set[str]:
         return {site for scope in self.scopes("committed", "done") for site in scope.sites}
 

@@ -50,7 +50,7 @@ def _hand_over(workspace: Workspace, consortium: Consortium, sites: Sequence[str
 
 def _unsound(workspace: Workspace, consortium: Consortium) -> list[str]:
     """The sites of a closed-form model whose data is not now what it was fitted on."""
-    leaving = {site for scope in workspace.state.scopes("pending") for site in scope.sites}
+    leaving = workspace.state.pending_sites
     sites, census = workspace.version.model.sites if consortium.closed_form else [], consortium.census
     return [site for site in sites if site not in leaving and (site not in census or census[site].changed)]
 

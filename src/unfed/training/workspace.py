@@ -95,9 +95,7 @@ class Workspace:
     def view(self, scope: Scope | None = None, book: ClassBook | None = None) -> View:
         """The data without all that is erased or waiting to be, and with `scope` set apart."""
         scope, book = scope or Scope(), book or self.book
-        waiting = {name for other in self.state.scopes("pending") for name in other.classes} - {
-            *scope.classes
-        }
+        waiting = self.state.pending_classes - {*scope.classes}
         return View(
             self.settings.data,
             self.settings.model,
@@ -114,9 +112,7 @@ class Workspace:
 
     def survey(self, view: View, sites: Iterable[str]) -> dict[str, Census]:
         """How each site's data stands. Sites whose own erasure is pending sit out, unless it is the one at hand."""
-        waiting = {site for scope in self.state.scopes("pending") for site in scope.sites} - {
-            *view.forgotten_sites
-        }
+        waiting = self.state.pending_sites - {*view.forgotten_sites}
         asked = [site for site in sites if site not in waiting]
         found = dict(self.federation.run(dict.fromkeys(self.purged(asked), Survey(view))))
         for site, census in found.items():
