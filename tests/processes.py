@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from unfed.config.permissions import Permission
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.protocol import wire
 from unfed.protocol.tasks import R, Task
@@ -43,6 +44,9 @@ class ProcessEngine:
         """Every message to or from a site passes here, for a subclass to inspect."""
         return content
 
+    def wait_for(self, sites, seconds):
+        return True
+
     def close(self) -> None:
         for process in self._processes.values():
             process.kill()
@@ -50,10 +54,14 @@ class ProcessEngine:
 
     def _process(self, name: str) -> "subprocess.Popen[bytes]":
         if name not in self._processes:
-            start = json.dumps({"setup": vars(self._setups[name]), "path": sys.path}, default=str)
+            start = json.dumps({"setup": vars(self._setups[name]), "path": sys.path}, default=_plain)
             command = [sys.executable, __file__, start]
             self._processes[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return self._processes[name]
+
+
+def _plain(value):
+    return sorted(value) if isinstance(value, frozenset) else str(value)
 
 
 def _send(pipe: IO[bytes] | None, content: bytes) -> None:
@@ -72,7 +80,9 @@ def _run_site(start: str) -> None:
     sys.path[:] = given["path"]
     named = {name: given["setup"][name] for name in ("source", "folder", "id_list")}
     paths = {name: Path(v) if isinstance(v, str) else tuple(v) for name, v in named.items() if v is not None}
-    site = Guard(SiteSetup(**given["setup"] | paths))
+    site = Guard(
+        SiteSetup(**given["setup"] | paths | {"allows": frozenset(map(Permission, given["setup"]["allows"]))})
+    )
     replies, sys.stdout = sys.stdout.buffer, sys.stderr  # a user's module may print
     while content := _receive(sys.stdin.buffer):
         try:

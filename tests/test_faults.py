@@ -3,13 +3,16 @@
 import json
 import sqlite3
 from dataclasses import replace
+from functools import partial
 
+import made_up
 import numpy as np
 import polars as pl
 import pytest
-from made_up import entries, id_list, project, same, tables
+from made_up import entries, id_list, same, tables
 
 from unfed import InputError, Project, RefusedError
+from unfed.config.permissions import Permission
 from unfed.families.neural.tasks import Train
 from unfed.federation.local import LocalEngine
 from unfed.protocol.measures import Evaluate, Histograms
@@ -18,6 +21,9 @@ from unfed.protocol.sums import Contribution
 from unfed.site.id_hashes import id_hashes
 from unfed.site.state.site_state import SiteState
 from unfed.store.ledger import Ledger
+
+# test_masks.py has the same for masked sums.
+project = partial(made_up.project, privacy__secure_sums=False)
 
 
 class Weather:
@@ -206,7 +212,7 @@ def test_a_redefinition_reaches_a_site_that_was_away(tmp_path, weather):
 
 
 def test_one_site_that_has_not_agreed_turns_standbys_off(tmp_path):
-    made = project(tmp_path / "p", engine=Weather(b={"allows_standbys": False}), erasure__standbys=True)
+    made = project(tmp_path / "p", engine=Weather(b={"allows": frozenset([Permission.PLAIN])}))
     assert made.train().standbys == []
     assert {lane for one in entries(made, "round") for lane in one["lanes"]} == {"model"}
 

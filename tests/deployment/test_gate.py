@@ -48,8 +48,8 @@ def ask(made, tmp_path):
 
 
 def test_the_sites_own_minimum_group_holds_whatever_the_task_says(made, view, ask):
-    few = Evaluate(view, (made.model(),), Rows(limit=5))
-    assert (ask(few).arrays["rows"], ask(few, min_group=10).arrays) == (5, {})
+    few = Evaluate(view, (made.model(),), Rows("validation", limit=5))
+    assert 10 < ask(few).arrays["rows"] < 50 and not ask(few, min_group=50).arrays
     ask(Enrol(view))
     train = Train(view, (LaneTask(made.model(), LocalTraining(1, 32, 0.1), 0),))
     assert ask(train, min_group=10).arrays["weight 0"] > 100
@@ -259,6 +259,9 @@ class Gated:
         for site in sorted(asked):
             yield site, wire.decode(self.gates[site].answer(wire.encode(asked[site])))
 
+    def wait_for(self, sites, seconds):
+        return True
+
     def close(self):
         pass
 
@@ -280,7 +283,7 @@ def test_statistics_leave_only_with_consent_and_never_for_a_class_below_the_mini
     assert ask(Statistics(view, "c0", used, np.empty(0))).arrays["gram"][0] > 50
     for task in (FeaturesInUse(view, "c0"), Statistics(view, "c0", used, np.empty(0))):
         assert "not agreed" in str(ask(task, allows_statistics=False))
-        assert "minimum group" in str(ask(task, label="label", min_group=500))
+        assert not ask(task, label="label", min_group=500).arrays
 
     frames = {site: with_rare_cells(frame) for site, frame in tables("ab").items()}
     unwilling = partial(Gated, allows_statistics=False)
@@ -310,6 +313,8 @@ def test_a_site_whose_statistics_are_spoiled_is_left_out_whole(tmp_path, spoil):
                 bad = site == "b" and isinstance(asked[site], Statistics) and asked[site].of == "c1"
                 yield site, replace(reply, arrays={"gram": spoil(reply.arrays["gram"])}) if bad else reply
 
-    made = trained(tmp_path / "p", tables("abc"), engine=Spoiling, model__kind="closed-form")
+    made = trained(
+        tmp_path / "p", tables("abc"), engine=Spoiling, model__kind="closed-form", privacy__secure_sums=False
+    )
     without = trained(tmp_path / "q", tables("ac"), model__kind="closed-form")
     assert made.model().to_bytes() == without.model().to_bytes()

@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unfed.api.validation import validate
 from unfed.config import file as config_file
+from unfed.config.permissions import Permission
 from unfed.config.settings import Settings
+from unfed.coordinator.consent import roster_of
 from unfed.coordinator.session import Session
 from unfed.coordinator.terms import as_recorded, check_terms
 from unfed.data.records import Source
@@ -54,6 +57,7 @@ class Opener:
         source: Source | None = (
             self.sources[name] if name in self.sources else self.folder / path if path else None
         )
+        privacy = settings.privacy
         return SiteSetup(
             name,
             source,
@@ -61,6 +65,9 @@ class Opener:
             settings.device,
             own_model=settings.model.own_code,
             id_list=id_list,
+            allows=frozenset(
+                privacy.allow if privacy.secure_sums is True and name != TEST_SITE else Permission
+            ),
         )
 
     @contextmanager
@@ -140,14 +147,18 @@ class Opener:
         return model
 
     def federation(self, settings: Settings, setups: Sequence[SiteSetup], state: State) -> Federation:
+        engine = self._engine(settings, setups, state)
+        return Federation(engine, settings.privacy, settings.deployment, partial(roster_of, state))
+
+    def _engine(self, settings: Settings, setups: Sequence[SiteSetup], state: State) -> Engine:
         if self.engine is not None:
-            return Federation(self.engine(setups))
+            return self.engine(setups)
         if not self.deployed:
-            return Federation(LocalEngine(setups))
+            return LocalEngine(setups)
         require_nvflare()
         from unfed.deploy.engine import FlareEngine
 
-        return Federation(FlareEngine(Home(self.folder), setups, settings.deployment.timeout, state))
+        return FlareEngine(Home(self.folder), setups, settings.deployment.timeout, state)
 
     def test_images(self, settings: Settings, out: Path) -> Source:
         """The coordinator's own images, for a figure that is to be written to `out`."""

@@ -4,6 +4,7 @@ from unfed.config.settings import Settings
 from unfed.errors import InputError, unknown
 from unfed.families.base import family_of
 from unfed.families.neural.strategies import STRATEGIES
+from unfed.protocol.fixed_point import MOST_TERMS
 
 
 def validate(settings: Settings) -> None:
@@ -14,3 +15,5 @@ def validate(settings: Settings) -> None:
         raise InputError("data.classes must hold at least two classes")
     if (objection := family.objection(settings)) is not None:
         raise InputError(objection)
+    if len(settings.sites) > MOST_TERMS:
+        raise InputError(f"A project can have at most {MOST_TERMS:,} sites.")

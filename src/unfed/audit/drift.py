@@ -13,13 +13,19 @@ from unfed.runtime.tensors import Array
 
 _MOST_ROWS = 4096
 _UNIT = "mean distance from the retrains' predictions"
-TOO_FEW = "The erased data is no longer there to test, or no site has enough of it."
+
+
+def untestable(cohort: Cohort) -> str:
+    """Why a test on the erased rows got nothing."""
+    if (reason := cohort.sole_holder()) is not None:
+        return f"Not run: {reason}."
+    return "The erased data is no longer there to test, or no site has enough of it."
 
 
 def drift(cohort: Cohort, models: Sequence[Model], references: int) -> list[Measurement]:
     groups = {
         "drift on retained rows": (Rows("holdout", limit=_MOST_ROWS), "No site has enough holdout rows."),
-        "drift on erased rows": (Rows("train", "forgotten", _MOST_ROWS), TOO_FEW),
+        "drift on erased rows": (Rows("train", "forgotten", _MOST_ROWS), untestable(cohort)),
     }
     return [
         measured(name, distances, references)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unfed.audit.drift import TOO_FEW
+from unfed.audit.drift import untestable
 from unfed.audit.evidence import Measurement
 from unfed.coordinator.cohort import Cohort
 from unfed.models.model import Model
 from unfed.protocol.measures import Attack
+from unfed.protocol.view import Rows
 
 _ATTACKS = ("loss attack", "calibrated attack")
 
@@ -19,9 +20,11 @@ def attacks(cohort: Cohort, models: Sequence[Model], references: int) -> list[Me
     if cohort.view.forgotten_classes:
         why = "These attacks score a row by its own class, for which the result has no output."
         return [Measurement(name, "AUC", None, why) for name in names]
-    totals = cohort.sum(Attack(cohort.view, tuple(models), references), cohort.holders)
+    totals = cohort.sum(
+        Attack(cohort.view, tuple(models), references), cohort.holding(Rows(side="forgotten"))
+    )
     if not totals.rows:
-        return [Measurement(name, "AUC", None, TOO_FEW) for name in names]
+        return [Measurement(name, "AUC", None, untestable(cohort)) for name in names]
     noise = float(np.sqrt(totals["variance"])) / totals.rows
     # Both ways, since too little confidence marks a record as surely as too much.
     return [

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unfed.audit.drift import TOO_FEW
+from unfed.audit.drift import untestable
 from unfed.audit.evidence import Measurement
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import evaluate
@@ -30,7 +30,7 @@ def probe(cohort: Cohort, models: Sequence[Model]) -> Measurement:
     groups = [Rows("train", side, _ROWS_A_SITE) for side in _SIDES]
     totals = [cohort.sum(Features(cohort.view, tuple(models), rows), cohort.holding(rows)) for rows in groups]
     if not all(side.rows for side in totals):
-        return Measurement(_NAME, _UNIT, None, TOO_FEW)
+        return Measurement(_NAME, _UNIT, None, untestable(cohort))
     probes, moments = [], [side.means() for side in totals]
     for at, model in enumerate(models):
         means = [side[2 * at] for side in moments]
@@ -44,7 +44,7 @@ def probe(cohort: Cohort, models: Sequence[Model]) -> Measurement:
     for at in range(len(models)):
         rest, erased = (side.state(at) for side in held_out)
         if rest is None or erased is None:
-            return Measurement(_NAME, _UNIT, None, TOO_FEW)
+            return Measurement(_NAME, _UNIT, None, untestable(cohort))
         values.append(auc(rest.scores[1].sum(0), erased.scores[1].sum(0)))
     return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unfed.audit.drift import TOO_FEW
+from unfed.audit.drift import untestable
 from unfed.audit.evidence import Measurement
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import evaluate
@@ -28,7 +28,7 @@ def relearning(cohort: Cohort, models: Sequence[Model]) -> Measurement:
         for rows in (Rows("train", "forgotten", limit), Rows("train", "retained", limit)):
             task = Gradients(cohort.view, tuple(models), rows, "signed", limit)
             if not (totals := cohort.sum(task, cohort.holding(rows))).rows:
-                return Measurement(_NAME, _UNIT, None, TOO_FEW)
+                return Measurement(_NAME, _UNIT, None, untestable(cohort))
             slopes.append(np.stack(totals.means()))
         # Steps of one length, so that no model wins by the size of its gradient.
         steps = slopes[0] + slopes[1]
@@ -41,7 +41,7 @@ def relearning(cohort: Cohort, models: Sequence[Model]) -> Measurement:
         counts = evaluation.state(at)
         aucs = [] if counts is None else [auc(*scores) for scores in counts.scores[-len(erased) :]]
         if not (known := [value for value in aucs if value is not None]):
-            return Measurement(_NAME, _UNIT, None, TOO_FEW)
+            return Measurement(_NAME, _UNIT, None, untestable(cohort))
         values.append(np.mean(known))
     return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
 

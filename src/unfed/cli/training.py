@@ -97,6 +97,8 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
             f"Decision threshold, chosen on validation rows: {trained.threshold:.3f} "
             f"for the probability of the positive class, {trained.positive}."
         )
+    if trained.privacy.secure_sums:
+        screen.say("Sums were masked: the coordinator saw totals over the sites.")
     if trained.standbys:
         screen.say(
             f"Standbys are ready, so any one of these can leave at once: {', '.join(trained.standbys)}"

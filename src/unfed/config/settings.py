@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from unfed.config.permissions import Permission
 from unfed.config.schema import Schema
 
 IMPORT_PATH = re.compile(r"[\w.]+:\w+")
@@ -83,7 +84,7 @@ class TrainingSettings(Section):
 class ErasureSettings(Section):
     standbys: bool | Literal["auto"] = "auto"
     exact_budget: NonNegative = 300.0
-    keep: Keep = "footprints"
+    keep: Keep | Literal["auto"] = "auto"
     tau: NonNegative | Literal["auto"] = "auto"
     drift_budget: Share = 0.1
     search_budget: Share = 0.005
@@ -101,10 +102,21 @@ class AuditSettings(Section):
 
 
 class DeploymentSettings(Section):
-    quorum: Annotated[float, Field(gt=0, le=1)] = 0.5
+    quorum: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = "auto"
     """The share of the sites that must answer for a round of training to count."""
     timeout: Positive = 600.0
-    """The seconds that a site has for one task."""
+    """The seconds that a site has for one task, and that a masked sum waits for one that is away."""
+
+
+class PrivacySettings(Section):
+    secure_sums: bool | Literal["auto"] = "auto"
+    allow: tuple[Permission, ...] = ()
+    """In one process, what every site's operator is taken to allow while sums are masked."""
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _one_needs_no_brackets(cls, allow: object) -> object:
+        return [allow] if isinstance(allow, str) else allow
 
 
 class Settings(Section):
@@ -118,6 +130,7 @@ class Settings(Section):
     erasure: ErasureSettings = ErasureSettings()
     audit: AuditSettings = AuditSettings()
     deployment: DeploymentSettings = DeploymentSettings()
+    privacy: PrivacySettings = PrivacySettings()
 
     @model_validator(mode="before")
     @classmethod

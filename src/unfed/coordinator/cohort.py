@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from unfed.config.permissions import Permission
 from unfed.families.base import Family
 from unfed.federation.federation import Federation
 from unfed.protocol.messages import SiteStatus
@@ -33,6 +34,8 @@ class Cohort:
     """The members that do not answer."""
     quorum: float | None = None
     """The share of the sites with which training goes on. Without one, every step needs every site."""
+    incomplete: bool = False
+    """Whether a member is missing, and the others do not allow sums without it."""
     journal: list[Event] = field(default_factory=list)
     """What has happened and is not yet in the ledger."""
     _known: dict[Hashable, Any] = field(default_factory=dict)
@@ -52,10 +55,20 @@ class Cohort:
         return tuple(sorted(site for site, status in self.statuses.items() if status.forgotten_rows))
 
     def holding(self, rows: Rows) -> list[str]:
+        """The sites to ask about such rows."""
+        if self.incomplete:
+            return []
         retained = [
             site for site, status in self.statuses.items() if status.rows and rows.side != "forgotten"
         ]
         return sorted({*retained, *(() if rows.side == "retained" else self.holders)})
+
+    def sole_holder(self) -> str | None:
+        """If only one site has enough of the rows under erasure, and does not allow sums of its own: what is needed."""
+        least = self.view.min_group
+        holders = [site for site, status in self.statuses.items() if status.forgotten_training_rows >= least]
+        lacking = self.federation.lacks(Permission.ALONE, holders) if len(holders) == 1 else None
+        return lacking and f"only {holders[0]} has enough of the erased rows, so using them {lacking}"
 
     def class_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
         """[site, class]: retained training rows."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.reentry import check_sites, path_hashes
 from unfed.coordinator.session import Session
@@ -49,7 +50,7 @@ def enrol(session: Session, accept: Accept) -> tuple[Cohort, list[Event]]:
     statuses = {site: replace(status, changed=False) for site, status in statuses.items()}
     cohort = cohort_of(session, view, statuses, session.book.classes)
     offline = () if accept.missing else cohort.offline
-    return replace(cohort, offline=offline, quorum=session.settings.deployment.quorum), events
+    return replace(cohort, offline=offline, quorum=session.federation.quorum), events
 
 
 def everyone(session: Session) -> Cohort:
@@ -86,6 +87,9 @@ def require_data(
             f"Site {missing[0]} can't take part. {members[missing[0]].problem}\n"
             "Put that right, or pass --accept-missing to go on without it. That is recorded."
         )
+    if missing:
+        what = f"Going on without {', '.join(missing)}"
+        session.federation.require(Permission.ABSENCES, what, members.keys() - {*missing})
     if changed and not accept.changed:
         raise RefusedError(
             f"The data of {', '.join(changed)} is no longer what was trained on.\n"

@@ -20,6 +20,8 @@ class RoundSpec:
     sites: tuple[str, ...]
     silent: tuple[str, ...] = ()
     """Those of them that gave no good reply. They still draw their lots, so nobody else takes their place."""
+    void: bool = False
+    """Whether one of those dropped out of a masked sum, so that the round changed nothing."""
 
 
 @dataclass(eq=False)
@@ -58,3 +60,4 @@ class Played(NamedTuple):
     """For the ledger, by the lane's name."""
     silent: set[str]
     """The sites that gave no good reply."""
+    void: bool = False

@@ -77,7 +77,8 @@ class Session:
         distinct = {id(past.settings): past.settings for past in rounds}
         settings = {at: TrainingSettings.model_validate(raw) for at, raw in distinct.items()}
         return [
-            RoundSpec(past.number, settings[id(past.settings)], past.sites, past.silent) for past in rounds
+            RoundSpec(past.number, settings[id(past.settings)], past.sites, past.silent, past.void)
+            for past in rounds
         ]
 
     @property

@@ -1,8 +1,9 @@
 """Finding out how each site's data stands, and so which sites can take part. This records nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import up_to_date
@@ -44,7 +45,14 @@ def cohort_of(
     usable = {site: status for site, status in statuses.items() if status.problem is None}
     has_test_set = session.settings.test is not None and problem_with_test_set(session, view) is None
     offline = tuple(site for site, status in statuses.items() if status.offline)
-    return Cohort(session.federation, view, tuple(classes), usable, has_test_set, session.progress, offline)
+    cohort = Cohort(session.federation, view, tuple(classes), usable, has_test_set, session.progress, offline)
+    return replace(cohort, incomplete=incomplete(session, view, usable))
+
+
+def incomplete(session: Session, view: View, present: Collection[str]) -> bool:
+    """Whether a sum over those sites would lack a member, without their consent to that."""
+    missing = {*session.state.members} - session.state.pending_sites - {*view.forgotten_sites, *present}
+    return bool(missing and session.federation.refusing(Permission.ABSENCES, present))
 
 
 def members(session: Session) -> Cohort:

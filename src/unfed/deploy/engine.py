@@ -2,8 +2,9 @@
 
 import secrets
 import shutil
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,12 @@ class FlareEngine:
                 yield from self._here.run({site: tasks[site]})
             elif site in replies and (reply := self._read(site, replies[site])) is not None:
                 yield site, reply
+
+    def wait_for(self, sites: Collection[str], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not (back := self._connect()[1].jobs(sites).keys() >= {*sites}) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return back
 
     def close(self) -> None:
         self._exits.close()

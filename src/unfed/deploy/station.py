@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from unfed.config import file as config_file
 from unfed.config.migration import migrate
+from unfed.config.permissions import Permission
 from unfed.config.settings import IMPORT_PATH, AuditSettings, Count, Device
 from unfed.deploy.kit import Kit, Record
 from unfed.errors import InputError, RefusedError
@@ -135,7 +136,7 @@ class Station:
             label=policy.label,
             id=policy.id,
             min_group=policy.min_group,
-            allows_standbys=policy.standbys,
+            allows=frozenset([Permission.STANDBYS] * policy.standbys),
             allows_statistics=policy.statistics,
             independent=True,
         )

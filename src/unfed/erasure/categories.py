@@ -7,7 +7,7 @@ from unfed.config import file as config_file
 from unfed.config.categories import without_categories
 from unfed.config.schema import ERASED_CATEGORY, Schema
 from unfed.coordinator.session import Session
-from unfed.coordinator.survey import survey
+from unfed.coordinator.survey import incomplete, survey
 from unfed.coordinator.terms import as_recorded
 from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import SiteStatus
@@ -26,6 +26,8 @@ def unheld(session: Session, view: View, statuses: Mapping[str, SiteStatus]) -> 
         return {}
     remaining = {*session.state.members} - {*view.forgotten_sites}
     readable = [site for site in remaining if site in statuses and statuses[site].problem is None]
+    if incomplete(session, view, readable):
+        return None
     totals = session.federation.sum(dict.fromkeys(readable, FindCategories(view)))
     flags = iter(totals["held"]) if readable else itertools.repeat(0)
     places = {

@@ -11,6 +11,8 @@ from unfed.audit import full
 from unfed.audit.membership import attacks
 from unfed.audit.probe import probe
 from unfed.audit.utility import assess, forget_accuracies
+from unfed.config.permissions import Permission
+from unfed.coordinator.consent import kept_level
 from unfed.coordinator.enrolment import Accept, everyone, require_data
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane
@@ -52,6 +54,10 @@ def compare(
     if scope.again:
         raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
     first, statuses = open_context(session, scope)
+    session.federation.rehearsing = True
+    session.federation.require(
+        Permission.ALONE, "A rehearsal without a site shows its part, and so", scope.sites
+    )
     require_data(session, first.cohort.view, statuses, accept)
     fitting = [method for method in METHODS.values() if scope.kind in method.erases and method.suits(first)]
     methods = [named(name, first) for name in dict.fromkeys(names) if name != "none"] if names else fitting
@@ -154,7 +160,10 @@ def _trained_anew(session: Session, context: Context, shift: int) -> tuple[Conte
         replace(p, settings=p.settings.model_copy(update={"seed": p.settings.seed + shift}))
         for p in context.specs
     ]
-    main = Lane(MAIN, memory=before.family.memory(context.files, context.settings.erasure.keep, None, 1))
+    main = Lane(
+        MAIN,
+        memory=before.family.memory(context.files, kept_level(context.cohort, context.settings), None, 1),
+    )
     standbys = (
         [Lane("standby", without=frozenset(context.scope.sites))]
         if not METHODS["standby"].lacks(context)

@@ -174,6 +174,7 @@ def _commit(
         classes_emptied=len(emptied_classes(context)),
         categories_erased=sum(map(len, (unheld or {}).values())),
         categories_unchecked=unheld is None,
+        masked=session.federation.masked or None,
     )
     names = [categories.record(session.store.files, state, session.settings.data, unheld)] if unheld else []
     session.commit(*context.cohort.journal, erased, new, *names)

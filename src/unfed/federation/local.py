@@ -1,6 +1,6 @@
 """The engine that runs every site in this process."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import cast
 
 from unfed.errors import RefusedError
@@ -33,6 +33,9 @@ class LocalEngine:
                 yield name, cast(R, next(serve([(self._sites[name], orders[name])])))
             except RefusedError as error:
                 self.faults[name] = str(error)
+
+    def wait_for(self, sites: Collection[str], seconds: float) -> bool:
+        return True
 
     def close(self) -> None:
         self._sites.clear()

@@ -8,6 +8,7 @@ from unfed.models.model import Model
 from unfed.protocol.fixed_point import COUNT, MODERATE, WIDE
 from unfed.protocol.sums import ROWS, ModelTask, Quantity, Shapes, SumTask
 from unfed.protocol.tasks import Disclosure
+from unfed.protocol.view import Rows
 from unfed.targets import metrics
 
 
@@ -94,6 +95,10 @@ class Attack(SumTask):
     models: tuple[Model, ...]
     references: int
     """How many of the models, counted from the last, are retrains to calibrate by."""
+
+    @property
+    def covers(self) -> Rows:
+        return Rows("train", "forgotten")
 
     @property
     def quantities(self) -> dict[str, Quantity]:

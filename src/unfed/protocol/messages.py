@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from unfed.config.permissions import Permission
 from unfed.config.schema import Schema
 from unfed.data.schema.profile import Profile
 from unfed.models.model import Model
@@ -39,7 +40,7 @@ class Doubt:
 class Consent:
     """What a site's operator has agreed to, and asks for."""
 
-    standbys: bool = True
+    allows: frozenset[Permission] = frozenset(Permission)
     statistics: bool = True
     personal_model: bool = False
     """Whether the site is to have one under any strategy."""

@@ -47,10 +47,22 @@ class Contribution(Message):
         return digest(self.arrays[name], salt=self.salt)
 
 
+@dataclass(frozen=True)
+class Masking:
+    counter: int
+    """It rises with each sum, so that no mask is used twice."""
+    groups: dict[str, tuple[str, ...]]
+    """For each part, the sites whose masks cancel."""
+    wide: bool = False
+    """Whether the spare words are sent too."""
+
+
 @dataclass(frozen=True, eq=False)
 class SumTask(DataTask[Contribution]):
     round: int = field(default=0, kw_only=True)
     """Signed together with each recorded array's hash."""
+    masking: Masking | None = field(default=None, kw_only=True)
+    """Set by the federation."""
 
     @property
     def quantities(self) -> dict[str, Quantity]:
@@ -72,27 +84,63 @@ class SumTask(DataTask[Contribution]):
         """The arrays that the coordinator also gets site by site. `discloses` says what they are."""
         return ()
 
-    @cached_property
-    def size(self) -> int:
-        """How many numbers a reply has."""
-        return sum(prod(shape) for shapes in self._shapes for shape in shapes.values())
+    @property
+    def covers(self) -> Rows:
+        """The rows that it shows something of."""
+        return Rows()
 
     @cached_property
-    def _shapes(self) -> tuple[Shapes, Shapes]:
-        return {name: quantity.shape for name, quantity in self.quantities.items()}, self.figures
+    def parts(self) -> "dict[str, SumTask]":
+        """The pieces that may each be summed over other sites. A piece is the same at all sites that have it."""
+        return {"all": self}
+
+    @cached_property
+    def size(self) -> int:
+        """How many numbers a reply has, at most."""
+        plain = sum(prod(shape) for shapes in (self._shapes, self.figures) for shape in shapes.values())
+        return (
+            plain if self.masking is None else plain + sum(part.masked_length for part in self.parts.values())
+        )
+
+    @cached_property
+    def masked_length(self) -> int:
+        """With one word at the end, a masked zero, which shows whether the masks cancelled."""
+        return 1 + sum(map(prod, self._word_shapes.values()))
+
+    def words_in(self, flat: Array) -> dict[str, Array]:
+        """Each quantity's [word, value] piece of a masked vector."""
+        pieces, start = {}, 0
+        for name, shape in self._word_shapes.items():
+            pieces[name] = flat[start : (start := start + prod(shape))].reshape(shape)
+        return pieces
+
+    @cached_property
+    def _word_shapes(self) -> Shapes:
+        narrow = not (self.masking and self.masking.wide)
+        return {
+            name: (precision.words - narrow * precision.spare_words, prod(shape))
+            for name, (shape, precision) in self.quantities.items()
+        }
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return {name: quantity.shape for name, quantity in self.quantities.items()}
 
     def possible(self, reply: Contribution) -> bool:
         if not (reply.arrays or reply.figures):
             return True
-        shapes = tuple(
-            {name: array.shape for name, array in part.items()} for part in (reply.arrays, reply.figures)
-        )
-        counts = (reply.arrays[name] for name, one in self.quantities.items() if one.precision is COUNT)
-        figures = (figure for array in reply.figures.values() for figure in array.ravel().tolist())
+        counts = (reply.arrays[name] for name, one in self.quantities.items() if not one.precision.signed)
         return (
-            shapes == self._shapes
+            {name: array.shape for name, array in reply.arrays.items()} == self._shapes
             and all(array.min(initial=0) >= 0 for array in counts)
-            and not any(figure < 0 or figure == math.inf for figure in figures)
+            and self.possible_figures(reply.figures)
+        )
+
+    def possible_figures(self, figures: Mapping[str, Array]) -> bool:
+        return {name: array.shape for name, array in figures.items()} == self.figures and not any(
+            figure < 0 or figure == math.inf
+            for array in figures.values()
+            for figure in array.ravel().tolist()
         )
 
 
@@ -102,6 +150,10 @@ class ModelTask(SumTask):
 
     models: tuple[Model, ...]
     rows: Rows
+
+    @property
+    def covers(self) -> Rows:
+        return self.rows
 
 
 class Report(NamedTuple):
@@ -120,6 +172,8 @@ class Totals:
         """By site, of those that contributed."""
         self.silent: set[str] = set()
         """The sites that gave no good reply."""
+        self.void = False
+        """Whether one of those dropped out of a masked sum, so that nobody's reply counted."""
 
     def add(self, arrays: Mapping[str, Array]) -> None:
         """Add all of them, or raise `OverflowError` and add none."""
@@ -128,6 +182,11 @@ class Totals:
             raise OverflowError("Its reply held numbers that are not finite, or too large to add up.")
         for name, array in arrays.items():
             self._sums[name].add(array, words[name] or 0)
+
+    def add_words(self, words: Mapping[str, Array]) -> None:
+        """Add sums that are in fixed point already."""
+        for name, own in words.items():
+            self._sums[name].add_words(own)
 
     def __getitem__(self, name: str) -> Array:
         return self._sums[name].value()

@@ -43,6 +43,6 @@ class Rows:
     part: Part = "train"
     side: Side = "retained"
     limit: int = 0
-    """Take at most this many, always the same ones. 0 takes all."""
+    """Take a share of about this many at most, which the site chooses. 0 takes all."""
     page: int = 0
-    """Take the next `limit` rows instead, and so on, round and round."""
+    """Take the next share instead, and so on, round and round."""

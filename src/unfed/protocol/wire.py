@@ -1,5 +1,6 @@
 """Messages as bytes: one safetensors file, whose arrays a JSON text ties together."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -33,6 +34,17 @@ def encode(message: object) -> bytes:
         text = _adapter(type(message)).dump_json(message, context=arrays, warnings="error")
     tensors = {str(at): np.asarray(array, order="C") for at, array in enumerate(arrays)}
     return safetensors.numpy.save(tensors | {"message": np.frombuffer(f"{kind} ".encode() + text, np.uint8)})
+
+
+def digest(message: object) -> bytes:
+    """A hash of all that the message says."""
+    arrays = list[Array]()
+    text = _adapter(type(message)).dump_json(message, context=arrays, warnings="error")
+    total = hashlib.sha256(f"{type(message).__name__} ".encode() + text)
+    for array in arrays:
+        total.update(f"{array.dtype}{array.shape}".encode())
+        total.update(np.ascontiguousarray(array).data)
+    return total.digest()
 
 
 def decode(content: bytes) -> Any:

@@ -36,6 +36,8 @@ def measure(session: Session) -> Gains:
     cohort, version = members(session), session.version
     if not cohort.sites:
         raise RefusedError("No site's data can be read now.")
+    if cohort.incomplete:
+        raise RefusedError("A member's data can't be read now, and masked sums need every member.")
     # With two classes, accuracy would depend on a threshold that the lone models have not tuned.
     figure = "auc" if len(cohort.classes) == 2 else "accuracy"
     training = session.settings.training.model_copy(update={"rounds": version.rounds})

@@ -16,7 +16,7 @@ from unfed.models.feed import Feed
 from unfed.protocol.view import Rows, View
 from unfed.runtime.seeding import key
 from unfed.runtime.tensors import Array
-from unfed.site import hashing
+from unfed.site import hashing, shares
 from unfed.site.id_hashes import exact_hashes, id_hashes
 from unfed.site.state.lists import NOBODY, IdHashes
 from unfed.site.state.site_state import SiteState, TrainingManifest
@@ -160,7 +160,7 @@ class VisibleRows:
             self._samples[rows.part, rows.side, classes] = whole
         if not 0 < rows.limit < len(whole):
             return whole
-        return whole.take((np.arange(rows.limit) + rows.page * rows.limit) % len(whole))
+        return whole.take(shares.of(self.dataset.hashes[whole.feed.rows], rows, self.view.min_group))
 
     @cached_property
     def remaining(self) -> Array:

@@ -11,8 +11,9 @@ from typing import Any
 from unfed.data.parsing.labels import label_digest
 from unfed.errors import InputError, RefusedError
 from unfed.protocol import wire
+from unfed.protocol.masking import Agreed, Masked, OfferKey
 from unfed.protocol.messages import GetStatus, Purge, SiteStatus
-from unfed.protocol.sums import Contribution
+from unfed.protocol.sums import Contribution, SumTask
 from unfed.site.guard import Guard
 from unfed.site.handlers import HANDLERS
 from unfed.site.serving import serve
@@ -69,8 +70,11 @@ class Gate:
             return SiteStatus(problem=_UNNAMED)
         if isinstance(reply, SiteStatus):
             entry["public_key"] = reply.consent.public_key
-        if isinstance(reply, Contribution) and reply.signatures:
-            entry["signatures"] = [*reply.signatures.values()]
+        if isinstance(reply, Agreed):
+            entry["roster"] = reply.fingerprint
+        shown = reply.shown if isinstance(reply, Masked) else reply
+        if isinstance(shown, Contribution) and shown.signatures:
+            entry["signatures"] = [*shown.signatures.values()]
         if erases_it:
             self._erased.touch()
         return reply
@@ -85,6 +89,12 @@ def _read(content: bytes) -> Any:
 
 def _summary(task: Any) -> dict[str, Any]:
     """The task's plain fields, and how many models it carried."""
-    plain = {name: value for name, value in vars(task).items() if isinstance(value, str | int | float)}
+    plain: dict[str, Any] = {
+        name: value for name, value in vars(task).items() if isinstance(value, str | int | float)
+    }
     counts = {name: len(value) for name, value in vars(task).items() if name in ("lanes", "models")}
+    if isinstance(task, OfferKey):
+        return {"members": task.roster.members, "left": task.roster.left}
+    if isinstance(task, SumTask) and task.masking:
+        plain["summed with"] = sorted({*task.masking.groups.values()})
     return plain | counts | ({"rows": f"{task.rows.side} {task.rows.part}"} if hasattr(task, "rows") else {})

@@ -15,7 +15,7 @@ from unfed.data.schema.profile import Profile
 from unfed.errors import RefusedError
 from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Describe, SiteStatus
-from unfed.protocol.sums import Contribution
+from unfed.protocol.sums import Contribution, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, R, Task, with_models
 from unfed.site import blurring
 from unfed.site.site import Site, SiteSetup
@@ -46,6 +46,8 @@ class Guard:
             self._check_columns(task.draft if isinstance(task, Describe) else task.view.schema)
             if isinstance(task, FindCategories):
                 self._check_categories(task.view.schema)
+        if isinstance(task, SumTask):
+            self.site.masker.admit(task)
         if isinstance(task, DataTask) and task.view.model.own_code:
             task = with_models(task, task.view.family.unpack)
         if isinstance(task, DataTask) and task.view.min_group < setup.min_group:

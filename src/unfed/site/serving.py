@@ -1,4 +1,4 @@
-"""The one way from a task to a reply, in every engine: the guard, the handler, the signature, the guard again."""
+"""The one way from a task to a reply, in every engine: guard, handler, signature, guard again, mask."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,12 +7,14 @@ from typing import Any
 
 from unfed.families.base import load_site_sides
 from unfed.protocol import signatures
+from unfed.protocol.masking import OfferKey
 from unfed.protocol.sums import SumTask
 from unfed.protocol.tasks import Task
 from unfed.runtime.threads import cores
 from unfed.site import attacks, erasing, histograms, scoring, status  # noqa: F401  they register their handlers
 from unfed.site.guard import Guard
 from unfed.site.handlers import HANDLERS
+from unfed.site.masks import answers  # noqa: F401
 from unfed.site.site import Site
 
 # How many numbers of replies may be held before the coordinator has taken them.
@@ -23,10 +25,19 @@ load_site_sides()
 
 def serve(requests: Sequence[tuple[Guard, Task[Any]]]) -> Iterator[object]:
     """The replies to tasks of one kind, in order. Sites in one process share its cores."""
+    as_they_came = iter(requests)
     for wave in _waves([(guard, guard.admit(task)) for guard, task in requests]):
         replies = HANDLERS[type(wave[0][1])]([(guard.site, task) for guard, task in wave])
         for (guard, task), reply in zip(wave, replies, strict=True):
-            yield guard.release(task, _signed(guard.site, task, reply))
+            released = guard.release(task, _signed(guard.site, task, reply))
+            yield _masked(guard.site, next(as_they_came)[1], released)
+
+
+def _masked(site: Site, task: Task[Any], reply: Any) -> object:
+    """Under the task as all sites got it, and not as this one's guard amended it."""
+    if isinstance(task, OfferKey):
+        return site.masker.offer(task, reply)
+    return site.masker.mask(task, reply) if isinstance(task, SumTask) and task.masking else reply
 
 
 def _signed(site: Site, task: Task[Any], reply: Any) -> object:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from unfed.config.permissions import Permission, implied
 from unfed.data.records import Source
 from unfed.errors import InputError
 from unfed.models.device import choose_device
@@ -10,6 +11,7 @@ from unfed.protocol.messages import Matches
 from unfed.protocol.view import View
 from unfed.site.dataset import VisibleRows
 from unfed.site.loading import Loader
+from unfed.site.masks.masker import Masker
 from unfed.site.people import IdList
 from unfed.site.state.lists import IdHashes
 from unfed.site.state.site_state import SiteState
@@ -32,7 +34,8 @@ class SiteSetup:
     """The only label and id columns that a task may name, if the operator has fixed them."""
     min_group: int = 0
     """It trains on and reports on no fewer rows than this, whatever a task says."""
-    allows_standbys: bool = True
+    allows: frozenset[Permission] = frozenset(Permission)
+    """What may undo its masks."""
     allows_statistics: bool = True
     independent: bool = False
     """Whether it has an operator of its own. It then holds tasks to the terms that it agreed to, signs its
@@ -47,6 +50,7 @@ class Site:
         self.state = SiteState(setup.name, setup.folder, bytes.fromhex(setup.new_key or "") or None)
         self.searches: dict[str, tuple[IdHashes, Matches]] = {}
         """By token, the lists of people that it has looked for and not yet been told to keep."""
+        self.masker = Masker(self.state, implied(setup.allows), remembers=setup.independent)
         self._loader = Loader(self.state)
         self._visible: VisibleRows | None = None
 

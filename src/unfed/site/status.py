@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unfed.config.permissions import implied
 from unfed.config.schema import COLUMNS
 from unfed.data.parsing.labels import label_key
 from unfed.data.schema.describe import describe
@@ -42,9 +43,9 @@ def _enrol(site: Site, task: Enrol) -> Done:
 def _status(site: Site, task: GetStatus) -> SiteStatus:
     setup, state, view = site.setup, site.state, task.view
     try:
-        status = _unless_emptied(site, view, _count_rows, SiteStatus())
+        status = unless_emptied(site, view, _count_rows, SiteStatus())
         unknown_lists = tuple(token for token in view.absent_people if state.lists.get(token) is None)
-        consent = Consent(setup.allows_standbys, setup.allows_statistics)
+        consent = Consent(implied(setup.allows), setup.allows_statistics)
         if setup.independent:
             consent = replace(consent, personal_model=True, public_key=public_key(state.signing_key))
             status = replace(status, waiting_people=len(state.lists.waiting()))
@@ -57,10 +58,10 @@ def _status(site: Site, task: GetStatus) -> SiteStatus:
 
 @answers(FindCategories)
 def _find_categories(site: Site, task: FindCategories) -> Contribution:
-    return _unless_emptied(site, task.view, _categories_held, Contribution())
+    return unless_emptied(site, task.view, _categories_held, Contribution())
 
 
-def _unless_emptied(site: Site, view: View, count: Callable[[VisibleRows], R], nothing: R) -> R:
+def unless_emptied(site: Site, view: View, count: Callable[[VisibleRows], R], nothing: R) -> R:
     """With all its rows erased, a site may have emptied or deleted its file."""
     try:
         return count(site.see(view))
@@ -70,22 +71,25 @@ def _unless_emptied(site: Site, view: View, count: Callable[[VisibleRows], R], n
         raise
 
 
+def trains(visible: VisibleRows) -> bool:
+    """What a site sends from very few people is all but their rows."""
+    rows, ids = visible.sample(Rows(), ()).feed.rows, visible.dataset.records.ids
+    ids = None if ids is None else ids.gather(rows)
+    people = len(rows) if ids is None else ids.drop_nulls().n_unique() + ids.null_count()
+    return people >= max(1, visible.view.min_group)
+
+
 def _count_rows(visible: VisibleRows) -> SiteStatus:
     manifest, records = visible.dataset.state.manifest(), visible.dataset.records
     _check_key(visible, manifest)
     classes = tuple(dict.fromkeys(name for name in visible.classes if name is not None))
-    training = visible.sample(Rows(), classes)
-    counts, ids = training.counts, None if records.ids is None else records.ids.gather(training.feed.rows)
-    # What a site sends from very few people is all but their rows.
-    trains = (
-        len(training) if ids is None else ids.drop_nulls().n_unique() + ids.null_count()
-    ) >= visible.view.min_group
+    counts, enough = visible.sample(Rows(), classes).counts, trains(visible)
     by_label = np.bincount(records.labels + 1, minlength=len(visible.classes))[1:]
     return SiteStatus(
         changed=manifest is None or visible.differs_from(manifest),
         doubt=doubt(visible, manifest),
         training_rows={
-            name: int(count) for name, count in zip(classes, counts, strict=True) if count and trains
+            name: int(count) for name, count in zip(classes, counts, strict=True) if count and enough
         },
         validation_rows=len(visible.sample(Rows("validation"), classes)),
         forgotten_training_rows=len(visible.sample(Rows(side="forgotten"), classes)),

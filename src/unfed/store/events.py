@@ -115,6 +115,8 @@ class Round(Event, kind="round"):
     metrics: Mapping[str, float | None] | None = None
     measured_on: str | None = None
     measured_rows: int | None = None
+    void: bool | None = None
+    """Whether a site dropped out of its masked sum, so that it changed nothing."""
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
@@ -299,6 +301,8 @@ class Erased(Event, kind="erasure"):
     classes_emptied: int = 0
     categories_erased: int = 0
     categories_unchecked: bool | None = None
+    masked: bool | None = None
+    """Whether its sums were masked."""
 
 
 @dataclass(frozen=True)

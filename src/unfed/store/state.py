@@ -60,6 +60,7 @@ class PastRound:
     settings: Mapping[str, Any]
     sites: tuple[str, ...]
     silent: tuple[str, ...]
+    void: bool = False
 
 
 def _share_of_the_model(lanes: Mapping[str, LaneRecord]) -> float:
@@ -139,7 +140,9 @@ class State:
                 sites = (
                     tuple(s for s in self.members if s not in event.absent) if event.absent else self.members
                 )
-                self.rounds.append(PastRound(event.number, self.settings, sites, tuple(event.silent or ())))
+                self.rounds.append(
+                    PastRound(event.number, self.settings, sites, tuple(event.silent or ()), bool(event.void))
+                )
                 self.training_seconds += event.seconds * _share_of_the_model(event.lanes)
             case Version():
                 self.version, self.live_files = event, [*event.files, *filter(None, [self.categories_file])]

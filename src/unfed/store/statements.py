@@ -33,6 +33,12 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
             f"{erasure['method']} ran without {', '.join(missing)}, as the operator accepted. "
             "`unfed train` brings a site back into the model once its data can be read."
         )
+    if erasure.get("masked") and erasure["model_before"] != erasure["model_after"]:
+        also = f", and what {', '.join(missing)} did" if missing else ""
+        said.append(
+            "Sums were masked, but masks do not hide a change. Whoever kept the earlier sums or model can subtract "
+            f"the new ones, and learn what the erased data added{also}."
+        )
     if names := erasure.get("categories_erased"):
         said.append(
             f"No remaining row has {names:,} of the agreed categories, so their names were erased too."

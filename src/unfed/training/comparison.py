@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from unfed.config.permissions import Permission
 from unfed.config.settings import TrainingSettings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import evaluate
@@ -35,7 +36,10 @@ def compare_strategies(
     rows = []
     for name in dict.fromkeys(names or [*variants, ALONE]):
         if name == ALONE:
-            rows.append(alone(cohort, settings))
+            if not names and (lacking := cohort.federation.lacks(Permission.ALONE, cohort.sites)):
+                skipped[name] = f"It {lacking}."
+            else:
+                rows.append(alone(cohort, settings))
             continue
         changes = dict(variants[name])
         under = _under_family_of(cohort, changes.pop("kind"))
@@ -64,7 +68,7 @@ def _in_one_round(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
     entry = run_round(cohort, [lane], RoundSpec(1, settings, cohort.sites), "rehearsal")
     accuracy, auc = _global(cohort, [lane.trained()])
     row = {"seconds": entry.seconds, "rounds": 1, "global_accuracy": accuracy, "global_auc": auc}
-    at_sites = _at_sites(cohort, dict.fromkeys(cohort.sites, lane.trained()))
+    at_sites = _at_sites(cohort, lane.trained())
     return {name: value for name, value in row.items() if value is not None} | {"sites": at_sites}
 
 
@@ -92,7 +96,7 @@ def _in_rounds(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
         "consistency": history.consistency,
         "global_auc": _global(cohort, [model])[1],
     }
-    row["sites"] = _at_sites(cohort, dict.fromkeys(cohort.sites, model))
+    row["sites"] = _at_sites(cohort, model)
     for site, accuracy in tracker.retention.local.items():
         row["sites"].setdefault(site, {})["personal_accuracy"] = accuracy
     return {name: value for name, value in row.items() if value is not None}
@@ -101,7 +105,11 @@ def _in_rounds(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
 def alone(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
     """Each site trains for as many epochs as it would on average in the consortium, on its own rows only."""
     cohort, began = cohort.unrecorded(), time.perf_counter()
-    sites = cohort.family.able_alone(cohort)
+    able = cohort.family.able_alone(cohort)
+    if not (
+        sites := tuple(site for site in able if site not in cohort.federation.refusing(Permission.ALONE))
+    ):
+        cohort.federation.require(Permission.ALONE, "Training alone", able)
     share = min(1.0, (settings.sites_per_round or len(sites)) / len(sites))
     rounds = max(1, round(settings.rounds * share)) if cohort.family.incremental else 1
     own = settings.model_copy(update={"strategy": "fedavg", "lr_decay": settings.lr_decay ** (1 / share)})
@@ -116,7 +124,9 @@ def alone(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
         time.perf_counter() - began,
         {site: lane.trained() for site, lane in lanes.items()},
     )
-    at_sites = _at_sites(cohort, models)
+    at_sites = {
+        site: own for site, model in models.items() for own in _at_sites(cohort, model, [site]).values()
+    }
     local = [figures.setdefault("personal_accuracy", figures["accuracy"]) for figures in at_sites.values()]
     accuracy, auc = _global(cohort, list(models.values()))
     row = {
@@ -138,9 +148,7 @@ def _global(cohort: Cohort, models: Sequence[Model]) -> tuple[float | None, floa
     return fmean(f.accuracy for f in figures) if figures else None, fmean(aucs) if aucs else None
 
 
-def _at_sites(cohort: Cohort, models: dict[str, Model]) -> dict[str, dict[str, Any]]:
-    figures = {
-        site: evaluate(cohort, [model], Rows("holdout"), [site], by_site=True).at(site, 0)
-        for site, model in models.items()
-    }
+def _at_sites(cohort: Cohort, model: Model, sites: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    evaluation = evaluate(cohort, [model], Rows("holdout"), sites or cohort.sites, by_site=True)
+    figures = {site: evaluation.at(site, 0) for site in sites or cohort.sites}
     return {site: {"accuracy": f.accuracy, "auc": f.auc} for site, f in figures.items() if f is not None}

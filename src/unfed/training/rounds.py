@@ -21,10 +21,17 @@ def run_round(
 
 def timed_round(spec: RoundSpec, purpose: str, run: Callable[[], Played]) -> Round:
     began = time.perf_counter()
-    records, silent = run()
+    records, silent, void = run()
     seconds = round(time.perf_counter() - began, 4)
     _log.info("Round %d (%s) took %.3f s", spec.number, purpose, seconds)
-    return Round(purpose, spec.number, records, seconds, sorted({*silent, *spec.silent}) or None)
+    return Round(
+        purpose,
+        spec.number,
+        records,
+        seconds,
+        sorted({*silent, *spec.silent}) or None,
+        void=void or spec.void or None,
+    )
 
 
 def replay(cohort: Cohort, lanes: Sequence[Lane], specs: Sequence[RoundSpec], purpose: str) -> None:
@@ -35,7 +42,10 @@ def replay(cohort: Cohort, lanes: Sequence[Lane], specs: Sequence[RoundSpec], pu
         skipped, sites = founders(specs, {*cohort.sites} - lane.without)
         # As if the earliest sites that remain had founded the consortium. Skipping the rounds before they
         # joined could leave a model with one round of training.
-        own = [*(replace(spec, sites=sites, silent=()) for spec in specs[:skipped]), *specs[skipped:]]
+        own = [
+            *(replace(spec, sites=sites, silent=(), void=False) for spec in specs[:skipped]),
+            *specs[skipped:],
+        ]
         alike.setdefault(skipped and (skipped, sites), (own, []))[1].append(lane)
     for done in range(len(specs)):
         cohort.progress(purpose, done, len(specs))

@@ -7,7 +7,9 @@ on the same model as one that was never stopped.
 import time
 from dataclasses import dataclass, replace
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.consent import kept_level, require_consent
 from unfed.coordinator.enrolment import Accept, enrol
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane, RoundSpec
@@ -28,6 +30,12 @@ _CHECKPOINT_SECONDS, _CHECKPOINT_BYTES = 5.0, 2**26
 
 
 @dataclass(frozen=True)
+class Privacy:
+    secure_sums: bool
+    """Whether the sites' replies were masked."""
+
+
+@dataclass(frozen=True)
 class Trained(Shown):
     rounds: int
     """How many the model has had in all."""
@@ -41,11 +49,13 @@ class Trained(Shown):
     sites: dict[str, Figures | None]
     personal_accuracy: dict[str, float | None]
     standbys: list[str]
+    privacy: Privacy
     notes: list[str]
 
 
 def train(session: Session, accept: Accept) -> Trained:
     cohort, joining = enrol(session, accept)
+    require_consent(cohort, session.settings)
     cohort.require_quorum(0, set(), "Training", everyone=False)
     if not cohort.sites:
         least = session.settings.audit.min_group
@@ -82,6 +92,7 @@ def train(session: Session, accept: Accept) -> Trained:
         sites={site: holdout.at(site, 0) for site in cohort.statuses},
         personal_accuracy=personal_accuracy,
         standbys=sorted(version.standbys),
+        privacy=Privacy(cohort.federation.masked),
         notes=[*_notes(session, cohort, done), *doubts(holdout.figures(0) or test.figures(0))],
     )
 
@@ -92,7 +103,7 @@ def _fit(session: Session, cohort: Cohort, joining: list[Event]) -> Model:
     if (before := state.version) is not None:
         session.load(before.model)  # refuses code of the user's own that has changed
     memory = cohort.family.memory(
-        session.store.files, session.settings.erasure.keep, before.kept if before else None, 1
+        session.store.files, kept_level(cohort, session.settings), before.kept if before else None, 1
     )
     lane, spec = Lane(MAIN, memory=memory), RoundSpec(len(state.rounds) + 1, settings, cohort.sites)
     entry = replace(
@@ -112,7 +123,7 @@ class _Run:
         settings, state, files = session.settings, session.state, session.store.files
         version = state.version
         memory = cohort.family.memory(
-            files, settings.erasure.keep, version.kept if version else None, len(state.rounds) + 1
+            files, kept_level(cohort, settings), version.kept if version else None, len(state.rounds) + 1
         )
         self.main = Lane(MAIN, memory=memory, scored=settings.training.track)
         self.residue = version.model.residue if version else ()
@@ -128,7 +139,9 @@ class _Run:
         session = self.session
         fresh = Lane(
             MAIN,
-            memory=self.cohort.family.memory(session.store.files, session.settings.erasure.keep, None, 1),
+            memory=self.cohort.family.memory(
+                session.store.files, kept_level(self.cohort, session.settings), None, 1
+            ),
         )
         replay(self.cohort, [fresh], session.specs(), "replay")
         self.main, self.residue = replace(fresh, scored=self.main.scored), []
@@ -143,7 +156,11 @@ class _Run:
         ready = {site for site, lane in self.standbys.items() if lane.model is not None}
         level = version.kept and version.kept.what
         lost = {*self.session.state.live_files} - {*version.files, self.session.state.categories_file}
-        if lost or ready != set(version.standbys) or level not in (None, self.session.settings.erasure.keep):
+        if (
+            lost
+            or ready != set(version.standbys)
+            or level not in (None, kept_level(self.cohort, self.session.settings))
+        ):
             self.checkpoint("standbys", version.rounds)
 
     def add_founders_standby(self) -> None:
@@ -221,10 +238,14 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
         notes.append(f"The figures leave out {', '.join(cohort.offline)}, which did not answer.")
     if waiting := [site for site, status in cohort.statuses.items() if status.waiting_people]:
         notes.append(f"People wait to be erased at {', '.join(waiting)}. Run `unfed forget DIR --waiting`.")
-    refusing = [site for site, status in cohort.statuses.items() if not status.consent.standbys]
+    refusing = cohort.federation.refusing(Permission.STANDBYS, cohort.statuses)
     if refusing and session.settings.erasure.standbys and "standbys" in cohort.family.offers:
         notes.append(
             f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
+        )
+    if cohort.federation.masked and kept_level(cohort, session.settings) != "aggregates":
+        notes.append(
+            'Every site allows footprints, so its own part is sent unmasked. erasure.keep = "aggregates" masks it.'
         )
     if idle := [site for site in cohort.statuses if site not in cohort.sites]:
         notes.append(

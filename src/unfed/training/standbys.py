@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane
 from unfed.coordinator.session import Session
@@ -12,7 +13,7 @@ _MOST_SITES, _MOST_WEIGHTS = 8, 50_000
 
 def agreed(cohort: Cohort) -> bool:
     """A site that sees both the model and a rival's standby learns about that rival, so all must agree."""
-    return all(status.consent.standbys for status in cohort.statuses.values())
+    return not cohort.federation.refusing(Permission.STANDBYS, cohort.statuses)
 
 
 def can_replay(session: Session, cohort: Cohort) -> bool:

@@ -68,7 +68,15 @@ def _pruned_at_each_site(context: Context, batch_size: int) -> Iterator[dict[str
         yield {site: pruned.pop(site, start) for site in batch}
 
 
-METHOD = Method("shapley-paper", partial(shapley_paper, epochs=5), ("class",), (needs.forgotten_rows,))
+METHOD = Method(
+    "shapley-paper",
+    partial(shapley_paper, epochs=5),
+    ("class",),
+    (needs.forgotten_rows, needs.single_updates),
+)
 PRUNING_ALONE = Method(
-    "shapley-paper-no-ft", partial(shapley_paper, epochs=0), ("class",), (needs.forgotten_rows,)
+    "shapley-paper-no-ft",
+    partial(shapley_paper, epochs=0),
+    ("class",),
+    (needs.forgotten_rows, needs.single_updates),
 )

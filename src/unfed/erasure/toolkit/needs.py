@@ -1,5 +1,6 @@
 """What methods may need. Each function says what is missing, or returns None."""
 
+from unfed.config.permissions import Permission
 from unfed.erasure.context import Context
 
 
@@ -13,7 +14,7 @@ def standby(context: Context) -> str | None:
 
 def footprint(context: Context) -> str | None:
     if context.update_log is None:
-        return (
+        return single_updates(context) or (
             "no footprints are kept: erasure.keep is 'aggregates', or an earlier request purged them "
             "and nothing has been trained since"
         )
@@ -29,14 +30,19 @@ def every_update(context: Context) -> str | None:
         or context.update_log.first_round != 1
     ):
         return "it needs every update from the first round on, which only erasure.keep = 'updates' keeps"
-    return None
+    return single_updates(context)
 
 
 def forgotten_rows(context: Context) -> str | None:
     least, statuses = context.cohort.view.min_group, context.cohort.statuses.values()
     if not any(status.forgotten_training_rows >= least for status in statuses):
         return f"it needs a site that still holds at least {least} training rows of what is to be erased"
-    return None
+    return context.cohort.sole_holder()
+
+
+def single_updates(context: Context) -> str | None:
+    lacking = context.cohort.federation.lacks(Permission.FOOTPRINTS, context.cohort.statuses)
+    return lacking and f"it {lacking}"
 
 
 def validation_rows(context: Context) -> str | None:

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from unfed.config.permissions import Permission
 from unfed.config.settings import Keep
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.consent import kept_level
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
@@ -93,8 +95,15 @@ class ClosedForm(Family):
             return {}
         version, accuracies = session.version, {}
         members = [site for site in version.model.sites if site in cohort.sites]
-        willing = [site for site in sites if fingerprints(cohort).get(site)]
-        archive = self.memory(session.store.files, session.settings.erasure.keep, version.kept, 0)
+        # A site that allows no sums of its own keeps the shared model.
+        refusing = cohort.federation.refusing(Permission.ALONE, sites)
+        shared = KeepPersonalModel(cohort.view, session.load(version.model), version.model.file)
+        cohort.federation.each(dict.fromkeys(refusing, shared))
+        if not (
+            willing := [site for site in sites if site not in refusing and fingerprints(cohort).get(site)]
+        ):
+            return {}
+        archive = self.memory(session.store.files, kept_level(cohort, session.settings), version.kept, 0)
         for site, model in fitting.personal_models(
             cohort, members, willing, archive, version.details["ridge"]
         ).items():

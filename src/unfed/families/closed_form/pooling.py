@@ -103,20 +103,28 @@ class Pool:
                 archive.keep(key)
             return archive[whole]
 
-        filed = {site: key for site, key in keys.items() if archive is not None and key in archive}
-        asked = keys.keys() - filed.keys()
-        used = self._used(name, asked, filed.values())
+        archived = archive is not None and archive.keeps_sites
+        filed = {
+            site: key for site, key in keys.items() if archived and archive is not None and key in archive
+        }
+        # A masked sum takes in every site, even one that has nothing to add.
+        asked = keys.keys() - filed.keys() if archived else {*sites}
+        used = self._used(name, asked, filed.values(), archived)
 
         def file(site: str, reply: Contribution) -> None:
             assert archive is not None
             gram = GramMatrix(used, reply.arrays["gram"])
             archive.keep(keys[site], gram.narrowed() if self._features.sparse else gram, reply.salt)
 
-        archived = archive is not None and archive.keeps_sites
         task = Statistics(cohort.view, name, used, self._features.fingerprint, archived, round=self._number)
         totals = Totals(task.quantities)
         if asked:
             totals = complete(cohort.federation.sum(dict.fromkeys(asked, task), disclose=file))
+        if empty := (asked & keys.keys()) - totals.reports.keys():
+            cohort.federation.faults.update(
+                dict.fromkeys(empty, "It sent no statistics for rows that it has.")
+            )
+            raise SilenceError(empty)
         for site, report in totals.reports.items():
             self._reports[site].append(report)
         if archive is None:
@@ -127,13 +135,13 @@ class Pool:
         archive.keep(whole, total := GramMatrix(used, totals["gram"]), secrets.token_hex(16))
         return total
 
-    def _used(self, name: str, asked: Collection[str], filed: Iterable[str]) -> Array:
+    def _used(self, name: str, asked: Collection[str], filed: Iterable[str], archived: bool) -> Array:
         """The features that any of the sites needs for that class."""
         if not self._features.sparse:
             return np.arange(self._features.width)
         used = np.zeros(self._features.width, bool)
         if asked:
-            tasks = dict.fromkeys(asked, FeaturesInUse(self._cohort.view, name))
+            tasks = dict.fromkeys(asked, FeaturesInUse(self._cohort.view, name, archived))
             used = complete(self._cohort.federation.sum(tasks))["used"] > 0
         if self._archive is not None:
             for key in filed:

@@ -1,6 +1,7 @@
 """What a site works out for a closed-form model."""
 
 import secrets
+import sys
 from functools import partial
 from typing import cast
 
@@ -8,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfed.errors import RefusedError
 from unfed.families.closed_form.features.base import check_width
 from unfed.families.closed_form.features.choice import features_of
 from unfed.families.closed_form.features.encoding import encode
@@ -51,6 +51,8 @@ def _fingerprints(site: Site, task: GetFingerprints) -> Fingerprints:
 
 @answers(FeaturesInUse)
 def _features_in_use(site: Site, task: FeaturesInUse) -> Contribution:
+    if not _runs(site, task.view, task.of, sys.maxsize):
+        return Contribution()
     return Contribution({"used": _used(site, task.view, task.of).numpy()})
 
 
@@ -59,6 +61,8 @@ def _statistics(site: Site, task: Statistics) -> Contribution:
     """Worked out on the site's own features in use, so that no bit of it depends on the other sites."""
     features = features_of(task.view)
     check_fingerprint(features, task.fingerprint)
+    if not _runs(site, task.view, task.of, sys.maxsize):
+        return Contribution()
     used, device = _used(site, task.view, task.of), site.see(task.view).dataset.features.device
     check_width(size := int(used.sum()))
 
@@ -74,10 +78,10 @@ def _statistics(site: Site, task: Statistics) -> Contribution:
 
 
 def _runs(site: Site, view: View, name: str, length: int) -> list[Feed]:
-    """The retained training rows of that class, so many at a time. A class is a group of its own."""
+    """The retained training rows of that class, so many at a time; or none, below the minimum group."""
     sample = site.see(view).sample(Rows(), (name,))
     if len(rows := sample.feed.rows[sample.targets == 0]) < max(1, site.setup.min_group):
-        raise RefusedError(f"Site {site.name} has fewer rows of that class than its minimum group.")
+        return []
     return [Feed(sample.feed.features, rows[start : start + length]) for start in range(0, len(rows), length)]
 
 

@@ -25,7 +25,12 @@ class FeaturesInUse(SumTask):
     """1 for each feature that is not zero on all the retained training rows of a class."""
 
     of: str
+    archived: bool = False
     discloses = Disclosure.STATISTICS
+
+    @property
+    def disclosed(self) -> list[str]:
+        return ["used"] if self.archived else []
 
     @property
     def quantities(self) -> dict[str, Quantity]:
@@ -58,7 +63,7 @@ class Statistics(SumTask):
         return ["gram"] if self.archived else []
 
     def possible(self, reply: Contribution) -> bool:
-        return bool(reply.arrays) and super().possible(reply) and reply.arrays["gram"][0] >= 1
+        return super().possible(reply) and (not reply.arrays or reply.arrays["gram"][0] >= 1)
 
 
 @dataclass(frozen=True, eq=False)

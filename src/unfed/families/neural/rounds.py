@@ -51,7 +51,8 @@ def train_lanes(
             sent[lane] = lane_task(cohort, lane, spec, local, members, len(sent), trainable)
             priors = _priors(cohort, lane.trained(), settings, members) if settings.reweight else None
             resting[lane] = priors.inertia(spec.number) if priors else 0.0
-            for site in {*sample(members, settings.sites_per_round, sent[lane].seed)} - {*spec.silent}:
+            sampled = [] if spec.void else sample(members, settings.sites_per_round, sent[lane].seed)
+            for site in {*sampled} - {*spec.silent}:
                 at_site[site] += (lane,)
 
     # The record must hold a site for all lanes or for none. Candidates in a search may diverge one by one.
@@ -68,7 +69,7 @@ def train_lanes(
                 lane.memory.hold(site, average.unweighted(layouts[lane], update, weight))
 
     totals = cohort.federation.sum(
-        {site: tasks[group] for site, group in at_site.items()}, disclose=log_updates
+        {site: tasks[group] for site, group in at_site.items()}, disclose=log_updates, again=False
     )
     voided = {site for site, report in totals.reports.items() if whole and report.figures["diverged"][0]}
     cohort.federation.faults.update(dict.fromkeys(voided, "Its update was not finite."))
@@ -85,7 +86,7 @@ def train_lanes(
     for lane, task in sent.items():
         records[lane] = _advance(layouts[lane], lane, task, spec.number, totals, records[lane], resting[lane])
         lane.present -= silent
-    return Played({lane.name: record for lane, record in records.items()}, silent)
+    return Played({lane.name: record for lane, record in records.items()}, silent, totals.void)
 
 
 def sample(sites: Sequence[str], count: int, seed: int) -> list[str]:

@@ -1,7 +1,7 @@
 """What sites are asked about a network."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,6 +13,7 @@ from unfed.models.model import Model
 from unfed.protocol.fixed_point import COUNT, FINE, MODERATE, WIDE, Precision
 from unfed.protocol.sums import ROWS, Contribution, ModelTask, Quantity, Shapes, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, Message
+from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array
 
 
@@ -80,6 +81,18 @@ class Train(SumTask):
     """Whether one lane that diverges voids the site's others too."""
     discloses = Disclosure.UPDATES
 
+    def __post_init__(self) -> None:
+        if any(lane.local.epochs % 1 and not lane.disclosed for lane in self.lanes):
+            raise ValueError("A part of an epoch would let a task pick a few rows.")
+
+    @property
+    def covers(self) -> Rows:
+        return Rows(side="both" if any(lane.local.mislabel_forgotten for lane in self.lanes) else "retained")
+
+    @cached_property
+    def parts(self) -> dict[str, SumTask]:
+        return {str(lane.number): replace(self, lanes=(lane,)) for lane in self.lanes}
+
     @cached_property
     def quantities(self) -> dict[str, Quantity]:
         return {
@@ -106,8 +119,12 @@ class Train(SumTask):
         if not (reply.arrays and super().possible(reply)):
             return False
         summed = [reply.arrays[f"weight {lane.number}"].item() for lane in self.lanes]
-        accuracies = reply.figures["holdout_accuracy"].tolist()
-        return summed == reply.figures["weight"].tolist() and not any(share > 1 for share in accuracies)
+        return bool(summed == reply.figures["weight"].tolist())
+
+    def possible_figures(self, figures: Mapping[str, Array]) -> bool:
+        return super().possible_figures(figures) and not any(
+            s > 1 for s in figures["holdout_accuracy"].tolist()
+        )
 
 
 @dataclass(frozen=True)
