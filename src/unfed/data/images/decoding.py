@@ -1,10 +1,11 @@
-"""A whole source's images: their shape, and their pixels. Only this and `pixels` need Pillow."""
+"""A whole source's images: their shape, and their pixels. Only this, `pixels` and `dicom` need Pillow."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from math import prod
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +15,9 @@ from PIL import Image
 from unfed.config.schema import Conventions, Schema
 from unfed.data import limits
 from unfed.data.images.arrays import ImageArrays, channels_last
-from unfed.data.images.files import ImageFiles
-from unfed.data.images.pixel_range import Scaler, levels_of, settle
+from unfed.data.images.dicom_files import has_dicom_content, require_extra
+from unfed.data.images.files import SUFFIXES, ImageFiles
+from unfed.data.images.pixel_range import Range, Scaler, levels_of, settle
 from unfed.data.images.pixels import deep_values, fit, has_colour, is_deep, opened, shown, upright_size
 from unfed.data.schema.profile import ColumnProfile
 from unfed.errors import InputError
@@ -49,10 +51,13 @@ def profile_images(images: ImageFiles | ImageArrays, draft: Schema) -> dict[str,
 
     fields: dict[str, Any] = {}
     if isinstance(images, ImageFiles):
-        sizes = Counter(_each_file(images, size))
+        sizes = Counter(_each_file(images, size, outlines=True))
         height, width = max(sizes, key=lambda size: (sizes[size], size))
         columns = tuple(ColumnProfile(name=name) for name in images.other_columns)
-        fields = {"mixed_sizes": len(sizes) > 1, "columns": columns, "image_notes": images.notes}
+        notes = images.notes
+        if draft.pixel_range and any(_is_dicom(images.root / path) for path in images.paths):
+            notes += ("data.pixel_range does not apply to DICOM files. Their setting is data.dicom_window.",)
+        fields = {"mixed_sizes": len(sizes) > 1, "columns": columns, "image_notes": notes}
     else:
         _, height, width, _ = channels_last(images).shape
         for start, batch in _batches(channels_last(images)):
@@ -73,18 +78,22 @@ def pixels_of(images: ImageFiles | ImageArrays, schema: Schema) -> tuple[NDArray
     shape = (schema.height, schema.width, schema.channels)
     if min(shape) < 1 or schema.channels not in (1, 3):
         raise InputError("data.height and data.width must be at least 1, and data.channels 1 or 3.")
-    if schema.pixel_range and not 0 < schema.pixel_range[1] - schema.pixel_range[0] < np.inf:
-        raise InputError("data.pixel_range takes the value of black and then a higher one for white.")
+    for setting, bounds in {"pixel_range": schema.pixel_range, "dicom_window": schema.dicom_window}.items():
+        if bounds and not 0 < bounds[1] - bounds[0] < np.inf:
+            raise InputError(f"data.{setting} takes the value of black and then a higher one for white.")
     size = len(images) * prod(shape)
     limits.at_most(size, limits.FEATURE_BYTES, images.file, "bytes of pixels", "Lower data.height and width.")
     scale = Scaler(schema, len(images), images.place)
     if isinstance(images, ImageFiles):
-        return _decode_files(images, shape, scale), (*images.notes, *scale.check(images.file))
+        pixels = _decode_files(images, shape, scale, schema.dicom_window)
+        return pixels, (*images.notes, *scale.check(images.file))
     pixels = _fit_arrays(channels_last(images), shape, scale, whole=schema.pixel_range is None)
     return pixels, tuple(scale.check(images.file))
 
 
-def _decode_files(files: ImageFiles, shape: tuple[int, int, int], scale: Scaler) -> NDArray[np.uint8]:
+def _decode_files(
+    files: ImageFiles, shape: tuple[int, int, int], scale: Scaler, window: Range | None = None
+) -> NDArray[np.uint8]:
     pixels = np.empty((len(files), *shape), np.uint8)
 
     def keep(at: int, image: Image.Image) -> None:
@@ -95,7 +104,7 @@ def _decode_files(files: ImageFiles, shape: tuple[int, int, int], scale: Scaler)
         else:
             pixels[at] = fit(shown(image, partial(files.place, at)), shape)
 
-    _each_file(files, keep)
+    _each_file(files, keep, window=window)
     return pixels
 
 
@@ -123,11 +132,31 @@ def _batches(images: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     return ((start, images[start : start + step]) for start in range(0, len(images), step))
 
 
-def _each_file(files: ImageFiles, work: Callable[[int, Image.Image], T]) -> list[T]:
-    """`work` gets each image's position and the opened image, in several threads."""
+def _is_dicom(path: Path) -> bool:
+    """A file can be both TIFF and DICOM, and then its name decides."""
+    return path.suffix.lower() not in SUFFIXES and has_dicom_content(path)
+
+
+def _each_file(
+    files: ImageFiles,
+    work: Callable[[int, Image.Image], T],
+    *,
+    window: Range | None = None,
+    outlines: bool = False,
+) -> list[T]:
+    """`work` gets each image's position and the opened image, in several threads.
+
+    A DICOM file comes with 8 bits, under `window` if there is one. With `outlines`, only its size and colour are right.
+    """
 
     def one(at: int) -> T:
-        with opened(files.root / files.paths[at], files.place(at)) as image:
+        path, place = files.root / files.paths[at], files.place(at)
+        if _is_dicom(path):
+            require_extra(f"{place} is DICOM")
+            from unfed.data.images import dicom
+
+            return work(at, dicom.outline(path, place) if outlines else dicom.rendered(path, place, window))
+        with opened(path, place) as image:
             return work(at, image)
 
     positions = range(len(files))
