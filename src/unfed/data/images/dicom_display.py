@@ -1,7 +1,8 @@
 """From a DICOM image's stored values to 8 bits, by the display pipeline of the standard (PS3.3, C.11)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,14 +29,15 @@ DISPLAY_KEYWORDS = (
 """Every element that this module reads, beside those that describe how pixels are stored."""
 
 
-class _Lut(NamedTuple):
+@dataclass(frozen=True)
+class _Lut:
     entries: NDArray[Any]
     first: int
     """The value that the first entry is for. Values beyond either end take the nearest entry."""
 
     def __call__(self, values: NDArray[Any]) -> NDArray[Any]:
         positions = np.clip(np.rint(values - float(self.first)), 0, len(self.entries) - 1)
-        return self.entries[positions.astype(np.uint16)]
+        return np.asarray(self.entries[positions.astype(np.uint16)])
 
 
 def grey(stored: NDArray[Any], dataset: Dataset, window: Range | None) -> NDArray[np.uint8]:
@@ -72,7 +74,8 @@ def _by_table(
     possible = 256**stored.itemsize
     if possible > stored.size:
         return display(stored)
-    return display(np.arange(possible).astype(stored.dtype))[stored]  # negative values count from the end
+    table = display(np.arange(possible).astype(stored.dtype))
+    return np.asarray(table[stored])  # negative values count from the end
 
 
 def _rescale(dataset: Dataset) -> _Step:
