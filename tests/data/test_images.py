@@ -323,7 +323,7 @@ def test_columns_beside_the_path_are_listed_as_left_out(tmp_path):
     }
 
 
-@pytest.mark.parametrize("suffix", ["dcm", "DCM", "nii.gz"])
+@pytest.mark.parametrize("suffix", ["nii", "NII", "nii.gz"])
 def test_a_list_of_unreadable_images_is_not_taken_for_a_table(tmp_path, suffix):
     with pytest.raises(InputError, match=f"lists .{suffix.lower()} images"):
         profile_of(manifest(tmp_path, suffix), None, "patient", NAMED)

@@ -42,7 +42,8 @@ Exclude = Annotated[list[str] | None, Option(metavar="COL", help="A column to le
 # The other keys of [data] hold lists of names, in which 007 must stay text.
 _TEXTS = {f"data.{key}" for key in ("label", "id", "ids", "positive", "decimal", "date_order")}
 _NOT_NAMES = {
-    f"data.{key}" for key in ("height", "width", "channels", "pixel_range", "exact_ids", "train_without_id")
+    f"data.{key}"
+    for key in ("height", "width", "channels", "pixel_range", "dicom_window", "exact_ids", "train_without_id")
 }
 
 

@@ -70,6 +70,8 @@ class Schema(Conventions):
     height: int = 0
     width: int = 0
     channels: int = 0
+    dicom_window: tuple[float, float] | None = None
+    """Black and white for every grey DICOM file, in its rescaled units. Unset, each has its own window."""
 
     def at(self, site: str) -> Self:
         """The schema as that site reads its files."""

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import polars as pl
 
+from unfed.data.images.dicom_files import DICOM_SUFFIXES, dicom_images, has_dicom_content
 from unfed.data.parsing.cells import as_text
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_OTHER_IMAGES = (".dcm", ".heic", ".nii", ".svs", ".avif", ".jp2")
-_RARER_IMAGES = (".dicom", ".nii.gz", ".nrrd", ".mha", ".mhd", ".ndpi", ".heif", ".pgm", ".ppm", ".npy")
+_OTHER_IMAGES = (".heic", ".nii", ".svs", ".avif", ".jp2")
+_RARER_IMAGES = (".nii.gz", ".nrrd", ".mha", ".mhd", ".ndpi", ".heif", ".pgm", ".ppm", ".npy")
 _IMAGE_FOLDER = re.compile(r"im(age|g)s?", re.IGNORECASE)
 _MASK = r"(masks?|seg(mentation)?s?|annotations?|ground[ _-]?truths?|gt)"
 _MASK_NAME = re.compile(rf"(.*[ _-])?{_MASK}([ _-](path|file|name)s?)?", re.IGNORECASE)
@@ -43,7 +44,7 @@ class ImageFiles:
 
 def is_image(path: Path) -> bool:
     """Those that unfed cannot decode count too, so that they are refused as images and not as tables."""
-    return path.suffix.lower() in SUFFIXES + _OTHER_IMAGES
+    return path.suffix.lower() in SUFFIXES + DICOM_SUFFIXES + _OTHER_IMAGES or has_dicom_content(path)
 
 
 def from_folder(path: Path, *, labelled: bool) -> ImageFiles:
@@ -52,8 +53,10 @@ def from_folder(path: Path, *, labelled: bool) -> ImageFiles:
     name = path.resolve().name
     _refuse_other_images(files, _OTHER_IMAGES, f"{name} holds")
     images = [file for file in files if file.lower().endswith(SUFFIXES)]
+    others = (file for file in files if not file.lower().endswith(SUFFIXES))
+    images = sorted(images + dicom_images(root, others, name, labelled=labelled))
     if not images:
-        raise InputError(f"{name} holds no images. unfed reads {', '.join(SUFFIXES)}.")
+        raise InputError(f"{name} holds no images. unfed reads {', '.join(SUFFIXES)} and DICOM scans.")
     masks = _masks(images, labelled=labelled)
     paths = [file for file in images if file not in masks]
     folders = [relative.partition("/")[0] if "/" in relative else None for relative in paths]
@@ -109,7 +112,8 @@ def _masks(paths: list[str], *, labelled: bool) -> set[str]:
     stems: dict[str, dict[str, str]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
-        stems.setdefault(folder, {})[path] = name.rpartition(".")[0]
+        has_suffix = name.lower().endswith(SUFFIXES + DICOM_SUFFIXES)
+        stems.setdefault(folder, {})[path] = name.rpartition(".")[0] if has_suffix else name
     originals = {
         folder.rpartition("/")[0]: set(files.values())
         for folder, files in stems.items()
@@ -142,16 +146,25 @@ def _first_paths(column: pl.Series, suffixes: tuple[str, ...]) -> list[str]:
     return sample if 2 * sum(cell.lower().endswith(suffixes) for cell in sample) > len(sample) else []
 
 
-def path_column(table: Table, used: Collection[str] = ()) -> pl.Series | None:
+def _first_images(column: pl.Series, root: Path) -> list[str]:
+    """The column's first cells, if most name images. Only its content tells a DICOM file with no extension."""
+    suffixes = SUFFIXES + DICOM_SUFFIXES
+    few = _first_paths(column, ("",))[:9]
+    images = sum(cell.lower().endswith(suffixes) or has_dicom_content(root / cell) for cell in few)
+    on_disk = 2 * images > len(few) and not all(cell.lower().endswith(suffixes) for cell in few)
+    return _first_paths(column, suffixes) or (few if on_disk else [])
+
+
+def path_column(table: Table, root: Path, used: Collection[str] = ()) -> pl.Series | None:
     """The first column that holds paths of images, with those of masks coming last."""
     columns = [column.alias(name) for name, column in zip(table.names, table.columns, strict=True)]
-    listed = [column for column in columns if column.name not in used and _first_paths(column, SUFFIXES)]
+    listed = [column for column in columns if column.name not in used and _first_images(column, root)]
     return min(listed, key=lambda column: bool(_MASK_NAME.fullmatch(column.name)), default=None)
 
 
 def from_list(table: Table, root: Path, used: Collection[str], *, expected: bool) -> ImageFiles | None:
     """The images that a table lists in a column that is not `used`, or None if it is a table in its own right."""
-    if (column := path_column(table, used)) is None:
+    if (column := path_column(table, root, used)) is None:
         others = _OTHER_IMAGES + _RARER_IMAGES
         for name, cells in zip(table.names, table.columns, strict=True):
             if name not in used:
@@ -159,7 +172,7 @@ def from_list(table: Table, root: Path, used: Collection[str], *, expected: bool
         return None
     # A wide table that merely names a photo is still a table.
     is_wide = not expected and len(table.names) > 3
-    if is_wide and not any((root / path).exists() for path in _first_paths(column, SUFFIXES)):
+    if is_wide and not any((root / path).exists() for path in _first_images(column, root)):
         return None
     paths = as_text(column).str.replace_all("\\", "/", literal=True)
     table.refuse(column, paths.is_null(), "the cell is empty. Give the image's path.")

@@ -66,7 +66,7 @@ def _save_table(dataset: Dataset, rows: Codes, path: Path, final_folder: Path) -
         # CSV has no number formats, and an id must stay what the workbook showed.
         if table.sheet and (named_like_id(name) or (dataset.ids is not None and name == dataset.ids.name)):
             columns[at] = ids_of(table, name, "predict").gather(rows)
-    if isinstance(examples, ImageFiles) and (listed := path_column(table)) is not None:
+    if isinstance(examples, ImageFiles) and (listed := path_column(table, examples.root)) is not None:
         root, folder = examples.root.resolve(), final_folder.resolve()
         paths = [examples.paths[row] for row in rows]
         moved = [
