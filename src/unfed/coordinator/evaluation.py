@@ -10,7 +10,7 @@ from unfed.protocol.measures import Evaluate
 from unfed.protocol.sums import Totals
 from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array
-from unfed.targets.metrics import Figures, MetricState, best_threshold, calibrated
+from unfed.targets.metrics import Figures, MetricState
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Evaluation:
         """The site's own figures, if they were asked for with `by_site`."""
         if (report := self.totals.reports.get(site)) is None:
             return None
-        return Figures.from_array(report.figures["figures"][model], self.models[model].positive_class)
+        return Figures.from_array(report.figures["figures"][model], self.models[model])
 
     @property
     def drift(self) -> Array | None:
@@ -56,22 +56,21 @@ def evaluate(
 
 def tuned(cohort: Cohort, model: Model, sites: Iterable[str]) -> Model:
     """`model` ready for use: with the calibration and the threshold that suit those sites' validation rows."""
-    asked, two = [site for site in sites if site in cohort.sites], len(model.classes) == 2
-    model = replace(
-        model.uncalibrated(), threshold=0.5, positive=positive_index(cohort, model.classes, asked)
-    )
-    if not (two or cohort.view.model.calibrate):
+    asked, target = [site for site in sites if site in cohort.sites], model.target
+    model = replace(model.uncalibrated(), positive=positive_index(cohort, model.classes, asked))
+    model = target.with_thresholds(model, None)
+    if not (target.has_thresholds(len(model.classes)) or cohort.view.model.calibrate):
         return model
     if (state := evaluate(cohort, [model], Rows("validation"), asked).state(0)) is None:
         return model
-    model = calibrated(model, state) if cohort.view.model.calibrate else model
-    return replace(model, threshold=best_threshold(model, state)) if two else model
+    model = target.calibrated(model, state) if cohort.view.model.calibrate else model
+    return target.with_thresholds(model, state)
 
 
 def positive_index(cohort: Cohort, classes: tuple[str, ...], sites: Sequence[str]) -> int:
     """The agreed class under today's name, where it is one of two."""
     view = cohort.view
-    if len(classes) != 2:
+    if len(classes) != 2 or view.schema.multi_label:
         return 1
     if view.schema.positive is not None:
         name = view.classes_of.get(positive_named(view.schema.positive, [*view.classes_of]))

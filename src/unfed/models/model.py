@@ -8,9 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from unfed.runtime.tensors import Array
-from unfed.targets import calibration
 from unfed.targets.base import Target
-from unfed.targets.single_label import SingleLabel
+from unfed.targets.choice import target_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +28,24 @@ class Model:
     """The curves that the logits pass through last. Training never sees them."""
     frozen: str | None = None
     """Only on the way to a site: the hash of the frozen weights that `weights` leaves out."""
+    multi_label: bool = False
+    """Whether a row can have any number of the classes, which are then called labels."""
+    thresholds: tuple[float, ...] = ()
+    """With several labels, the probability from which each is predicted. Until they are chosen, each is ½."""
 
     @property
     def target(self) -> Target:
-        return SingleLabel()
+        return target_for(self.multi_label)
 
     @property
     def positive_class(self) -> str | None:
-        return self.classes[self.positive] if len(self.classes) == 2 else None
+        return self.classes[self.positive] if len(self.classes) == 2 and not self.multi_label else None
+
+    @property
+    def label_thresholds(self) -> dict[str, float]:
+        """By label. It is empty where a row has one class."""
+        labels = self.classes if self.multi_label else ()
+        return dict(zip(labels, self.thresholds or [0.5] * len(labels), strict=True))
 
     def uncalibrated(self) -> Self:
         return replace(self, calibration=None)
@@ -44,6 +53,10 @@ class Model:
     def with_weights(self, weights: Array) -> Self:
         """A calibration holds only for the weights that it was fitted to, so the result has none."""
         return replace(self, weights=weights.astype(np.float32, copy=False), calibration=None)
+
+    def with_outputs(self, weights: Array, classes: tuple[str, ...]) -> Self:
+        """With the weights for other outputs, and so without the labels' thresholds."""
+        return replace(self.with_weights(weights), classes=classes, thresholds=())
 
     def moved(self, step: Array) -> Self:
         """With `step` added to the leading weights, which are the trainable ones."""
@@ -55,20 +68,16 @@ class Model:
         return self.moved(-self.weights[: len(mask)] * mask)
 
     def decide(self, probabilities: Array) -> Array:
-        """The predicted class of each row, as an index into `classes`."""
+        """The predicted class of each row, as an index into `classes`; or whether it has each label."""
         return self.target.decide(self, probabilities)
 
     def adjusted(self, raw: Array) -> Array:
         """The logits that the weights gave, with the offset and the calibration."""
         raw = raw if self.offset is None else raw + self.offset
-        return (
-            raw
-            if self.calibration is None
-            else calibration.apply(self.calibration, self.target.log_probabilities(raw))
-        )
+        return raw if self.calibration is None else self.target.calibrate(self.calibration, raw)
 
     def probabilities(self, raw: Array) -> Array:
-        return np.asarray(np.exp(self.target.log_probabilities(self.adjusted(raw))))
+        return self.target.probabilities(self.adjusted(raw))
 
     def to_bytes(self) -> bytes:
         tensors = {
@@ -81,6 +90,7 @@ class Model:
             "offset": self.offset,
             "positive": None if self.positive == 1 else np.array([self.positive], np.int64),
             "calibration": self.calibration,
+            "thresholds": np.array([*self.label_thresholds.values()]) if self.multi_label else None,
         }
         tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
@@ -98,4 +108,6 @@ class Model:
             offset=tensors.get("offset"),
             positive=int(tensors["positive"][0]) if "positive" in tensors else 1,
             calibration=tensors.get("calibration"),
+            multi_label="thresholds" in tensors,
+            thresholds=tuple(tensors["thresholds"].tolist()) if "thresholds" in tensors else (),
         )

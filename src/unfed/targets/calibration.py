@@ -34,17 +34,24 @@ def sigmoid(odds: Array) -> Array:
 
 def apply(curves: Array, log_probabilities: Array) -> Array:
     """The calibrated logits, [row, class]."""
-    given = log_odds(log_probabilities).T
-    true = np.stack([np.interp(one, *curve) for one, curve in zip(given, curves, strict=True)])
-    return np.asarray(-np.logaddexp(0, -true).T)
+    return np.asarray(-np.logaddexp(0, -along(curves, log_odds(log_probabilities))))
+
+
+def along(curves: Array, given: Array) -> Array:
+    """The true log-odds for the given ones, both [row, class]."""
+    return np.stack([np.interp(one, *curve) for one, curve in zip(given.T, curves, strict=True)]).T
+
+
+def with_mirror(second: Array) -> Array:
+    """Both curves of two classes, from the second's."""
+    return np.stack([-second[:, ::-1], second])
 
 
 def fit(centres: Array, counts: Array) -> Array:
     """From counts, [class, is the true class, bin], of the log-odds in bins with those centres."""
     if len(counts) > 2:
         return np.stack([_curve(centres, *one) for one in counts])
-    second = _curve(centres, *counts[1])
-    return np.stack([-second[:, ::-1], second])
+    return with_mirror(_curve(centres, *counts[1]))
 
 
 def _curve(centres: Array, negatives: Array, positives: Array) -> Array:

@@ -40,7 +40,10 @@ class MetricState(NamedTuple):
 
 @dataclass(frozen=True)
 class Figures:
-    """With two classes, F1 and AUC are those of the positive one. With more, they are means over the classes."""
+    """With two classes, F1 and AUC are those of the positive one. With more, they are means over the classes.
+
+    So they are with several labels, where accuracy is the share of all yeses and noes that are right.
+    """
 
     rows: int
     accuracy: float
@@ -55,20 +58,23 @@ class Figures:
     positive_rate: float | None = None
     chance_auc: float | None = None
     """The AUC that guessing would pass, on so many rows, one time in a hundred."""
+    labels: dict[str, Figures] | None = None
+    """With several labels, each one's own figures. A single site tells only the means."""
 
     def as_array(self) -> Array:
         return np.array([getattr(self, name) for name in NUMERIC_FIGURES], float)
 
     @classmethod
-    def from_array(cls, numbers: Array, positive: str | None) -> Figures:
+    def from_array(cls, numbers: Array, model: Model) -> Figures:
         named: Any = {
             name: None if math.isnan(n) else n
             for name, n in zip(NUMERIC_FIGURES, numbers.tolist(), strict=True)
         }
-        return cls(**named | {"rows": int(named["rows"] or 0)}, positive=positive)
+        named |= {"rows": int(named["rows"] or 0), "labels": {} if model.multi_label else None}
+        return cls(**named, positive=model.positive_class)
 
 
-NUMERIC_FIGURES = [one.name for one in fields(Figures) if one.name != "positive"]
+NUMERIC_FIGURES = [one.name for one in fields(Figures) if one.name not in ("positive", "labels")]
 
 
 def _bins(values: Array) -> Array:
@@ -143,9 +149,17 @@ def doubts(figures: Figures | None) -> list[str]:
             f"{figures.auc:.3f}, and guessing can reach {min(1, figures.chance_auc):.3f}. Do not rely on it. "
             "Check the label, or bring more rows or columns."
         ]
-    if figures.auc >= _PERFECT_AUC:
+    subjects = {"": figures} | {f" on {name}": label for name, label in (figures.labels or {}).items()}
+    # A label that hardly any row has can be ranked perfectly by luck.
+    perfect = [
+        (where, one.auc)
+        for where, one in subjects.items()
+        if one.auc is not None and one.auc >= _PERFECT_AUC and one.auc > (one.chance_auc or 0)
+    ]
+    if perfect:
+        where, value = perfect[0]
         return [
-            f"The model is suspiciously perfect: its AUC on held-out rows is {figures.auc:.3f}. Check that no input "
+            f"The model is suspiciously perfect{where}: its AUC on held-out rows is {value:.3f}. Check that no input "
             "gives the label away, such as one recorded after the outcome, and that no person has rows under two ids."
         ]
     return []
@@ -157,9 +171,9 @@ def auc(negatives: Array, positives: Array) -> float | None:
     return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else None
 
 
-def calibrated(model: Model, counts: MetricState) -> Model:
-    """`counts` are of the model without a calibration."""
-    return replace(model, calibration=calibration.fit(_CENTRES, counts.scores))
+def calibrated(model: Model, state: MetricState) -> Model:
+    """`state` is of the model without a calibration."""
+    return replace(model, calibration=calibration.fit(_CENTRES, state.scores))
 
 
 def best_threshold(model: Model, counts: MetricState) -> float:

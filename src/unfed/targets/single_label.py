@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unfed.runtime.tensors import Array
-from unfed.targets import metrics
+from unfed.targets import calibration, metrics
 from unfed.targets.base import Derivatives, Numbers
 from unfed.targets.metrics import MetricState
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from unfed.models.model import Model
 
 
 class SingleLabel:
+    fewest_classes = 2
+    calibrated = staticmethod(metrics.calibrated)
     empty_state = staticmethod(metrics.empty_state)
     figures = staticmethod(metrics.figures)
 
-    def encode(self, targets: Array, classes: int, *, rows_last: bool = False) -> Array:
-        return np.asarray(
-            (targets[..., None, :] == np.arange(classes)[:, None])
-            if rows_last
-            else targets[..., None] == np.arange(classes)
-        )
+    def encode(self, targets: Array, classes: int) -> Array:
+        return np.asarray(targets[..., None] == np.arange(classes))
+
+    def encode_rows_last(self, targets: Array, classes: int) -> Array:
+        return np.asarray(targets[..., None, :] == np.arange(classes)[:, None])
 
     def log_probabilities(self, logits: Numbers) -> Numbers:
         if not isinstance(logits, np.ndarray):
@@ -37,10 +41,35 @@ class SingleLabel:
     def loss(self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
         return -(log_probabilities * labels).sum()  # type: ignore[no-any-return]
 
+    def weights(self, labels: Tensor) -> Tensor:
+        return labels.sum(-2, keepdim=True)
+
     def derivatives(self, logits: Array, labels: Array) -> Derivatives:
         log_probabilities = self.log_probabilities(logits)
         chances = np.exp(log_probabilities)
         return Derivatives(float(self.loss(log_probabilities, labels)), chances - labels, chances, chances)
+
+    def counts(self, targets: Array, classes: int) -> Array:
+        return np.bincount(targets[targets >= 0], minlength=classes)
+
+    def as_logits(self, log_shares: Array) -> Array:
+        return log_shares
+
+    def probabilities(self, logits: Array) -> Array:
+        return np.asarray(np.exp(self.log_probabilities(logits)))
+
+    distribution = probabilities
+
+    def calibrate(self, curves: Array, logits: Array) -> Array:
+        return calibration.apply(curves, self.log_probabilities(logits))
+
+    def has_thresholds(self, classes: int) -> bool:
+        return classes == 2
+
+    def with_thresholds(self, model: Model, state: MetricState | None) -> Model:
+        if state is None or len(model.classes) != 2:
+            return replace(model, threshold=0.5)
+        return replace(model, threshold=metrics.best_threshold(model, state))
 
     def decide(self, model: Model, probabilities: Array) -> Array:
         if len(model.classes) > 2:
@@ -49,8 +78,13 @@ class SingleLabel:
             probabilities[:, model.positive] >= model.threshold, model.positive, 1 - model.positive
         )
 
+    foremost = decide
+
     def right(self, logits: Array, targets: Array) -> Array:
         return np.asarray(logits.argmax(1) == targets)
+
+    def log_likelihood(self, logits: Array, targets: Array) -> Array:
+        return np.asarray(self.log_probabilities(logits)[np.arange(len(targets)), targets])
 
     def measure(self, model: Model, logits: Array, targets: Array) -> MetricState:
         classes = len(model.classes)
@@ -58,3 +92,6 @@ class SingleLabel:
         log_probabilities = np.nan_to_num(self.log_probabilities(logits), nan=-np.log(classes), neginf=-1e38)
         loss = self.loss(log_probabilities, self.encode(targets, classes))
         return metrics.count(model, log_probabilities, targets, float(loss))
+
+    def forget_accuracy(self, model: Model, state: MetricState, erased: tuple[str, ...]) -> float:
+        return metrics.figures(model, state).accuracy
