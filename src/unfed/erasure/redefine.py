@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from unfed.audit.utility import Utility, assess, over_budget
+from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.enrolment import Accept, record_acceptance, require_data
 from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import cohort_of, survey
 from unfed.data.parsing.labels import label_key
+from unfed.data.schema.label_columns import objection_to_labels
 from unfed.erasure import purge
 from unfed.erasure.candidate import successor
 from unfed.erasure.context import Context, Outcome
@@ -26,7 +28,7 @@ from unfed.erasure.toolkit.recovery import (
     recovery_rounds,
     relearn,
 )
-from unfed.errors import RefusedError
+from unfed.errors import InputError, RefusedError
 from unfed.families.neural.editing import with_classes
 from unfed.protocol.messages import SiteStatus
 from unfed.runtime.notebook import Shown
@@ -70,8 +72,10 @@ def redefine(
             f"Request {waiting[0].number} ({waiting[0].scope}) is pending. Finish or withdraw it first."
         )
     catch_up(session)
-    sources = new_classes(session.book, change)
+    sources = new_classes(session.book, change, multi_label=session.settings.data.multi_label)
     view = session.view(book=session.book.redefined(sources))
+    if (objection := objection_to_labels(view.schema)) is not None:
+        raise InputError(objection)
     statuses = survey(session, view, session.state.members)
     cohort = cohort_of(session, view, statuses, tuple(sources))
     relabelled = bool(change.split or change.add)
@@ -94,6 +98,7 @@ def redefine(
         raise RefusedError(
             f"No site has training rows labelled {empty[0]!r}. The sites must update their labels first."
         )
+    _require_noes(cohort, fresh)
     method: Literal["rename", "adapt", "retrain"] = (
         "rename"
         if renames
@@ -142,6 +147,20 @@ def redefine(
     return replace(
         plan, status="done", seconds=seconds, rounds=outcome.rounds, after=after, notes=doubts(after.pooled)
     )
+
+
+def _require_noes(cohort: Cohort, added: list[str]) -> None:
+    """A new column of ticks and empty cells would teach the model that every row has the label."""
+    schema = cohort.view.schema
+    for site in cohort.sites if schema.label_columns and schema.blank_labels is None else ():
+        status = cohort.statuses[site]
+        for name in added:
+            no, yes = status.answers.get(name, (0, 0))
+            if not no and 0 < yes < sum(status.training_rows.values()):
+                raise RefusedError(
+                    f"At {site}, {name!r} has yeses and empty cells, but too few noes. An empty cell means not "
+                    "assessed, so the site must write 0 where it means no."
+                )
 
 
 def _renamed(session: Session, classes: tuple[str, ...]) -> tuple[Outcome, Version]:

@@ -7,6 +7,7 @@ from unfed.data.parsing.labels import label_key
 from unfed.erasure.scope import class_named
 from unfed.errors import InputError, RefusedError
 from unfed.store.classes import ClassBook
+from unfed.targets.choice import target_for
 
 Sources = dict[str, list[str]]
 """Each new class, in order, with the present classes that it comes from."""
@@ -22,7 +23,12 @@ class Change:
     add: Sequence[str] = ()
 
 
-def new_classes(book: ClassBook, change: Change) -> Sources:
+def new_classes(book: ClassBook, change: Change, *, multi_label: bool = False) -> Sources:
+    if change.split and multi_label:
+        raise RefusedError(
+            "A split deals one class's rows out to new classes, and here a row can have several labels. "
+            "Add the new labels with --add, and erase the old one with `unfed forget --class`."
+        )
     heirs: dict[str, list[str]] = {}
     steps = [
         *((old, [new]) for new, olds in change.merge.items() for old in olds),
@@ -58,6 +64,6 @@ def new_classes(book: ClassBook, change: Change) -> Sources:
         for new in heirs.get(old, [old]):
             sources.setdefault(new, []).append(old)
     sources |= {name: [] for name in change.add}
-    if len(sources) < 2:
+    if len(sources) < target_for(multi_label).fewest_classes:
         raise RefusedError("That would leave one class, and a model with one class has nothing to decide.")
     return sources

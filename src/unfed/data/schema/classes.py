@@ -9,11 +9,15 @@ from unfed.data.parsing.labels import is_yes_or_no, label_digest, merge_answers,
 from unfed.data.schema.notes import listed
 from unfed.data.schema.profile import COMMON, Profile
 from unfed.errors import InputError
+from unfed.targets.choice import target_for
 
 
 def gather_profiles(ask: Callable[[Schema], Mapping[str, Profile]], draft: Schema) -> dict[str, Profile]:
     """The sites' profiles, with each label named that enough people have over all sites."""
     profiles = ask(draft)
+    if not draft.label_separator and any(profile.label_separator for profile in profiles.values()):
+        # One site's lists of labels show what a single label, or none, means at the others.
+        profiles = ask(draft := draft.model_copy(update={"label_separator": "|"}))
     people: Counter[str] = Counter()
     for profile in profiles.values():
         people.update({digest: label.people for digest, label in profile.rare_labels.items()})
@@ -49,6 +53,9 @@ def refuse_rare_labels(profiles: Mapping[str, Profile], remedy: str) -> None:
 
 def agree_on_classes(profiles: Mapping[str, Profile]) -> tuple[tuple[str, ...], dict[str, str]]:
     """The classes, and the labels that stand for another: those that spell yes or no another way."""
+    first = next(iter(profiles.values()))
+    if first.label_columns:
+        return first.label_columns, {}
     refuse_rare_labels(
         profiles, "make it a class, or map it to one, with --set data.labels.LABEL=CLASS or data.classes"
     )
@@ -60,7 +67,7 @@ def agree_on_classes(profiles: Mapping[str, Profile]) -> tuple[tuple[str, ...], 
         if all(len(labels) <= 2 for labels in own):
             synonyms = {label: name for label, name in merged.items() if label != name}
     classes = tuple(name for name in counts if name not in synonyms)
-    if len(classes) < 2:
+    if len(classes) < target_for(bool(first.label_separator)).fewest_classes:
         raise InputError(
             f"Every row has the label {listed(classes)}. A model needs two classes. Is --label right? "
             "In a deployment, name a class that is rare at every site with --set data.labels.CLASS=CLASS."

@@ -17,6 +17,8 @@ def rarer(first_rows: float, second_rows: float) -> int:
 
 def agreed_positive(schema: Schema, label_counts: Iterable[Mapping[str, int]]) -> str | None:
     """The class that the user named, or else the rarer of two. `label_counts` has each site's rows by class."""
+    if schema.multi_label:
+        return schema.positive  # for the validator to refuse
     if schema.positive is not None:
         return positive_named(resolve([schema.positive], schema)[0] or schema.positive, schema.classes)
     if len(schema.classes) != 2:
