@@ -216,6 +216,19 @@ def test_sites_and_people_are_erased_exactly(tmp_path, settings):
     assert made_up.same(erased, trained(tmp_path / "never", left, **settings))
 
 
+@pytest.mark.parametrize(
+    "settings", [{"training__strategy": "fedkper-prior"}, CLOSED], ids=["mlp", "closed-form"]
+)
+def test_a_label_is_erased_exactly_under_masks(tmp_path, settings):
+    def masked(name, labels):
+        frames = sites(lambda frame: as_lists(frame, labels))
+        return trained(tmp_path / name, frames, "findings", privacy__secure_sums=True, **settings)
+
+    erased = masked("erased", LABELS)
+    erased.forget(classes="east")
+    assert made_up.same(erased, masked("never", LABELS[1:]))
+
+
 def test_no_approximate_method_learns_from_the_label_that_it_erases(tmp_path):
     one, other = trained(tmp_path / "one"), trained(tmp_path / "other")
     for name, frame in sites(lambda frame: frame.with_columns(pl.col("east").reverse())).items():
@@ -251,6 +264,15 @@ def test_rename_merge_and_add_give_the_project_that_began_so(tmp_path, settings)
     either = (pl.col("east") == "yes") | (pl.col("north") == 1)  # unknown, where only north could say yes
     frames = sites(lambda frame: frame.with_columns(either=either).drop("east", "north"))
     assert made_up.same(changed, trained(tmp_path / "began", frames, ["either", "rare"], **settings))
+
+
+def test_a_label_that_a_site_assessed_on_too_few_rows_teaches_nothing_there(tmp_path):
+    def with_answers_at_a(name, rows):
+        north = pl.when(pl.int_range(pl.len()) < rows).then("north")
+        return trained(tmp_path / name, sites() | {"a": site("a").with_columns(north)})
+
+    assert made_up.same(with_answers_at_a("few", 9), none := with_answers_at_a("none", 0))
+    assert not made_up.same(with_answers_at_a("enough", 40), none)
 
 
 def test_a_changed_answer_is_changed_data(tmp_path):

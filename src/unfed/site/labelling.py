@@ -31,6 +31,9 @@ class Labelling(Protocol):
 
     def targets(self, chosen: Array, classes: tuple[str, ...], rows: Rows) -> Array: ...
 
+    def above_minimum(self, targets: Array) -> Array:
+        """`targets` without any label that fewer of those rows were assessed for than the minimum group."""
+
     def in_order(self, chosen: Array, targets: Array, hashes: Array) -> tuple[Array, Array]:
         """The chosen rows and their targets, with equal rows in an order that is not the file's."""
 
@@ -80,6 +83,9 @@ class _OneClass:
     def targets(self, chosen: Array, classes: tuple[str, ...], rows: Rows) -> Array:
         return self.group_of(chosen, classes)
 
+    def above_minimum(self, targets: Array) -> Array:
+        return targets
+
     def in_order(self, chosen: Array, targets: Array, hashes: Array) -> tuple[Array, Array]:
         return chosen, targets  # `SiteDataset.order` has seen to that
 
@@ -116,11 +122,13 @@ class _SeveralLabels:
         targets = np.full((len(chosen), len(classes)), NOT_ASSESSED, np.int8)
         for at, name in enumerate(classes):
             if name in self._view.classes_of.values() and name not in hidden:
-                answers = self._answers(name)[chosen]
-                # The rows that were assessed for a label are a group of their own.
-                if np.count_nonzero(answers != NOT_ASSESSED) >= self._view.min_group:
-                    targets[:, at] = answers
-        return targets
+                targets[:, at] = self._answers(name)[chosen]
+        return self.above_minimum(targets)
+
+    def above_minimum(self, targets: Array) -> Array:
+        """The rows that were assessed for a label are a group of their own."""
+        enough = (targets != NOT_ASSESSED).sum(0) >= self._view.min_group
+        return np.where(enough, targets, np.int8(NOT_ASSESSED))
 
     def in_order(self, chosen: Array, targets: Array, hashes: Array) -> tuple[Array, Array]:
         order = np.lexsort((*targets.T, hashes[chosen]))

@@ -32,7 +32,7 @@ class LabelSums(SumTask):
         return {"sums": Quantity(shape, features_of(self.view).precision)}
 
     def possible(self, reply: Contribution) -> bool:
-        return bool(reply.arrays) and super().possible(reply) and reply.arrays["sums"][..., 0].min() >= 0
+        return super().possible(reply) and all(sums[..., 0].min() >= 0 for sums in reply.arrays.values())
 
 
 def without_small_groups(targets: Array, min_group: int) -> Array:
