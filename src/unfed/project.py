@@ -91,7 +91,7 @@ class Project:
         folder: PathLike,
         sites: Mapping[str, PathLike | Source | None],
         *,
-        label: str | None = None,
+        label: Names | None = None,
         id: str | None = None,
         exclude: Names = (),
         positive: str | None = None,
@@ -105,7 +105,8 @@ class Project:
         Args:
             folder: Where to make the project.
             sites: Each site's name and data. In a deployment the data is `None`: it stays at the site.
-            label: The column to predict. By default it is recognised by its name.
+            label: The column to predict. By default it is recognised by its name. For several labels a record,
+                give a yes-or-no column for each, or one column whose cells list them with `|`.
             id: The column that says whose row it is. Without one, no person can be erased.
             exclude: Columns to leave out.
             positive: Of two classes, the one to detect. By default the rarer.
@@ -127,8 +128,10 @@ class Project:
             raise InputError('Give each site a name: sites={"north": "north.csv", "south": "south.csv"}.')
         project = cls.__new__(cls)
         project._attach(folder, arguments.in_memory({**sites, TEST_SITE: test}), engine, progress)
+        labels = arguments.names(label or ())
         given = {
-            "data.label": label,
+            "data.label": labels[0] if len(labels) == 1 else None,
+            "data.label_columns": labels if len(labels) > 1 else None,
             "data.id": id,
             "data.positive": None if positive is None else str(positive),
         }

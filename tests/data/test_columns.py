@@ -194,9 +194,9 @@ def test_four_people_over_all_sites_are_too_few(tmp_path):
         Project.init(tmp_path / "project", {"a": with_label("1", 2), "b": with_label("1", 2)})
 
 
-@pytest.mark.parametrize("label", ["ill|tired", "ill, well", "['ill', 'well']"])
-def test_several_labels_a_row_are_refused_unless_mapped(label):
-    with pytest.raises(InputError, match=r"row 111.*several labels a row are not supported yet"):
+@pytest.mark.parametrize("label", ["ill, well", "['ill', 'well']"])
+def test_labels_joined_by_other_than_a_bar_are_refused_unless_mapped(label):
+    with pytest.raises(InputError, match=r"row 111.*this looks like several labels"):
         profile_of(with_label(label, 10))
     assert agreed(with_label(label, 10), labels={label: "both"}).schema.classes == ("both", "ill", "well")
 

@@ -57,7 +57,8 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
     raw = config_file.overridden(raw | ({} if test is None else {"test": _written(opener, test)}), changes)
     # Mistyped settings are refused before any file is read.
     given = raw.pop("data", {})
-    draft = config_file.parse(raw | {"data": {"kind": "images", "classes": ["0", "1"]} | given})
+    classes = given.get("label_columns") or ["0", "1"]
+    draft = config_file.parse(raw | {"data": {"kind": "images", "classes": classes} | given})
     validate(draft)
 
     check_sites(opener.folder, opener.paths(draft), State(), draft.sites)
@@ -93,7 +94,7 @@ def join(opener: Opener, sites: Mapping[str, Any]) -> Understood:
     paths = {name: _written(opener, source) for name, source in sites.items()}
     listed = config_file.load(opener.folder).sites
     with opener.session(newcomers=paths) as session:
-        state, schema = session.state, session.settings.data
+        state, schema = session.state, session.view().schema
         for name in paths:
             if name in listed or name in state.members:
                 raise RefusedError(
@@ -129,7 +130,7 @@ def understand(opener: Opener) -> Understood:
     """Worked out again from the data. Counts by site and label are not stored: beside later ones they could
     show an erased person's label."""
     with opener.session(writes=False) as session:
-        schema, sites = session.settings.data, {*session.settings.sites} - session.state.erased_sites
+        schema, sites = session.view().schema, {*session.settings.sites} - session.state.erased_sites
         draft = schema.model_copy(
             update={"classes": tuple(session.book.classes_of), "pixel_range": stated_range(schema)}
         )

@@ -1,18 +1,32 @@
 """The one place that refuses settings which are each valid, but can't work together."""
 
 from unfed.config.settings import Settings
+from unfed.data.schema.label_columns import objection_to_labels
 from unfed.errors import InputError, unknown
 from unfed.families.base import family_of
 from unfed.families.neural.strategies import STRATEGIES
 from unfed.protocol.fixed_point import MOST_TERMS
+from unfed.targets.choice import target_for
 
 
 def validate(settings: Settings) -> None:
     family = family_of(settings.model, settings.data)
     if settings.training.strategy not in STRATEGIES:
         raise unknown("training.strategy", settings.training.strategy, [*STRATEGIES])
-    if len(settings.data.classes) < 2:
-        raise InputError("data.classes must hold at least two classes")
+    schema = settings.data
+    if len(schema.classes) < target_for(schema.multi_label).fewest_classes:
+        raise InputError(
+            f"data.classes must hold at least {'one label' if schema.multi_label else 'two classes'}"
+        )
+    if (objection := objection_to_labels(schema)) is not None:
+        raise InputError(objection)
+    if schema.label_columns and schema.classes != schema.label_columns:
+        raise InputError("data.classes must list the same labels as data.label_columns, in the same order.")
+    if schema.multi_label and not family.takes_several_labels:
+        raise InputError(
+            f"A model that is {family.title} predicts one class a row. For several labels, use a network or "
+            "model.kind = 'closed-form'."
+        )
     if (objection := family.objection(settings)) is not None:
         raise InputError(objection)
     if len(settings.sites) > MOST_TERMS:

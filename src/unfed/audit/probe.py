@@ -4,7 +4,6 @@ A retrain's features also separate a class that it never saw, so only the excess
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,6 +38,8 @@ def probe(cohort: Cohort, models: Sequence[Model]) -> Measurement:
         )
         probes.append(_with_discriminant(cohort, model, means, np.asarray(scatter) / 2))
 
+    if cohort.view.schema.multi_label:
+        return _on_labels(cohort, probes)
     held_out = [evaluate(cohort, probes, Rows("holdout", side)) for side in _SIDES]
     values = []
     for at in range(len(models)):
@@ -46,6 +47,19 @@ def probe(cohort: Cohort, models: Sequence[Model]) -> Measurement:
         if rest is None or erased is None:
             return Measurement(_NAME, _UNIT, None, untestable(cohort))
         values.append(auc(rest.scores[1].sum(0), erased.scores[1].sum(0)))
+    return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
+
+
+def _on_labels(cohort: Cohort, probes: Sequence[Model]) -> Measurement:
+    """Retained rows include those with the erased labels, so here a probe is scored by the labels themselves."""
+    erased = cohort.view.forgotten_classes
+    mix = np.tile([0.0, 1.0], (len(erased), 1))
+    network = network_of(cohort.view, probes[0].classes)
+    named = [probe.with_outputs(network.remix_outputs(probe.weights, mix), erased) for probe in probes]
+    evaluation = evaluate(cohort, named, Rows("holdout", "both"))
+    values = [figures and figures.auc for figures in map(evaluation.figures, range(len(probes)))]
+    if None in values:
+        return Measurement(_NAME, _UNIT, None, untestable(cohort))
     return Measurement(_NAME, _UNIT, np.array(values), near_one=True)
 
 
@@ -60,4 +74,4 @@ def _with_discriminant(cohort: Cohort, model: Model, means: list[Array], covaria
     head = network.with_outputs(2).head
     assert head is not None
     head[0].of(weights)[1], head[1].of(weights)[1] = direction, -direction @ (means[0] + means[1]) / 2
-    return replace(model.with_weights(weights), classes=("the rest", "the erased"))
+    return model.with_outputs(weights, ("the rest", "the erased"))

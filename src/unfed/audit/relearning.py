@@ -1,7 +1,6 @@
 """How fast does an erased class come back, under a few steps on a few examples?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,9 +22,11 @@ def relearning(cohort: Cohort, models: Sequence[Model]) -> Measurement:
     erased = cohort.view.forgotten_classes
     models = [_with_blank_outputs(cohort, model, erased) for model in models]
     limit = max(_ROWS_A_SITE, cohort.view.min_group)
+    # Retained rows show nothing of an erased label, not even its noes.
+    others = Rows("train", "both" if cohort.view.schema.multi_label else "retained", limit)
     for _ in range(_STEPS):
         slopes = []
-        for rows in (Rows("train", "forgotten", limit), Rows("train", "retained", limit)):
+        for rows in (Rows("train", "forgotten", limit), others):
             task = Gradients(cohort.view, tuple(models), rows, "signed", limit)
             if not (totals := cohort.sum(task, cohort.holding(rows))).rows:
                 return Measurement(_NAME, _UNIT, None, untestable(cohort))
@@ -50,8 +51,5 @@ def _with_blank_outputs(cohort: Cohort, model: Model, erased: tuple[str, ...]) -
     """Every model starts alike, with an output of zeros for the erased classes; the untouched one too."""
     classes = (*cohort.classes, *erased)
     mix = np.array([[new == old and new not in erased for old in model.classes] for new in classes], float)
-    return replace(
-        model,
-        weights=network_of(cohort.view, model.classes).remix_outputs(model.weights, mix),
-        classes=classes,
-    )
+    weights = network_of(cohort.view, model.classes).remix_outputs(model.weights, mix)
+    return model.with_outputs(weights, classes)

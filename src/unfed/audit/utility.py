@@ -22,9 +22,8 @@ class Utility:
 
 def headline(figures: Figures, classes: int) -> tuple[str, float]:
     """The figure that budgets are stated in. With two classes, accuracy says little when one is rare."""
-    return (
-        ("AUC", figures.auc) if classes == 2 and figures.auc is not None else ("accuracy", figures.accuracy)
-    )
+    yes_or_no = classes == 2 or figures.labels is not None
+    return ("AUC", figures.auc) if yes_or_no and figures.auc is not None else ("accuracy", figures.accuracy)
 
 
 def assess(cohort: Cohort, models: Sequence[Model]) -> list[Utility]:
@@ -51,8 +50,12 @@ def forget_accuracies(cohort: Cohort, models: Sequence[Model]) -> list[float | N
     rows = Rows("holdout", "forgotten")
     on_test = cohort.has_test_set and bool(cohort.view.forgotten_classes)
     evaluation = evaluate(cohort, models, rows, [TEST_SITE] if on_test else None)
+    erased = cohort.view.forgotten_classes
     return [
-        None if (figures := evaluation.figures(at)) is None else figures.accuracy for at in range(len(models))
+        None
+        if (state := evaluation.state(at)) is None
+        else model.target.forget_accuracy(model, state, erased)
+        for at, model in enumerate(models)
     ]
 
 

@@ -13,7 +13,7 @@ from typer import Option
 
 from unfed.cli import options, station
 from unfed.cli.command import command
-from unfed.cli.options import Folder, Id, Label, Positive
+from unfed.cli.options import Folder, Id, Positive
 from unfed.cli.preparing import show_understood
 from unfed.cli.terminal import Terminal
 from unfed.deploy import require_nvflare
@@ -59,7 +59,7 @@ def server(screen: Terminal, folder: Folder) -> None:
 def agree(
     screen: Terminal,
     folder: Folder,
-    label: Label = None,
+    label: options.Labels = None,
     id: Id = None,
     exclude: options.Exclude = None,
     positive: Positive = None,
@@ -86,7 +86,9 @@ def agree(
         understood = Project(folder).join(dict.fromkeys(new))
     else:
         raise RefusedError("Every site has agreed already. `unfed deploy add` invites another.")
-    if any(sum(site["labels"].values()) < site["rows"] for site in understood.sites.values()):
+    if not understood.schema.multi_label and any(
+        sum(site["labels"].values()) < site["rows"] for site in understood.sites.values()
+    ):
         understood = replace(understood, notes=[*understood.notes, _RARE_LABELS])
     screen.result(understood, show_understood)
     screen.hint(f"Next: unfed train {shlex.quote(str(folder))}")

@@ -27,6 +27,10 @@ AcceptBlanks = Annotated[
     bool, Option("--accept-missing", help="Go on though columns are blank that hardly were in training.")
 ]
 Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="COL", help="The column to predict. For several yes-or-no labels, repeat it."),
+]
 Id = Annotated[str | None, Option(metavar="COL", help="The column that says whose row it is.")]
 Positive = Annotated[
     str | None, Option(metavar="CLASS", help="Of two classes, the one to detect. By default the rarer.")
@@ -40,7 +44,10 @@ Predictions = Annotated[Path, Option(metavar="FILE.csv", help="Where to write on
 Exclude = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeat it.")]
 
 # The other keys of [data] hold lists of names, in which 007 must stay text.
-_TEXTS = {f"data.{key}" for key in ("label", "id", "ids", "positive", "decimal", "date_order")}
+_TEXTS = {
+    f"data.{key}"
+    for key in ("label", "id", "ids", "positive", "decimal", "date_order", "label_separator", "blank_labels")
+}
 _NOT_NAMES = {
     f"data.{key}"
     for key in ("height", "width", "channels", "pixel_range", "dicom_window", "exact_ids", "train_without_id")

@@ -73,7 +73,7 @@ def init(
     screen: Terminal,
     folder: Folder,
     site: NewSites,
-    label: Label = None,
+    label: options.Labels = None,
     id: Id = None,
     exclude: options.Exclude = None,
     positive: Positive = None,
@@ -111,8 +111,9 @@ def show_split(screen: Terminal, parts: SplitResult) -> None:
 def show_understood(screen: Terminal, understood: Understood) -> None:
     schema = understood.schema
     _show_sites(screen, understood.sites)
-    screen.say(f"Classes{f' (column {schema.label})' if schema.label else ''}: {', '.join(schema.classes)}")
-    if len(schema.classes) == 2:
+    what = "Labels, any number a record" if schema.multi_label else "Classes"
+    screen.say(f"{what}{f' (column {schema.label})' if schema.label else ''}: {', '.join(schema.classes)}")
+    if len(schema.classes) == 2 and not schema.multi_label:
         screen.say(
             f"Positive class, of which F1 and the threshold speak: {schema.positive} (--positive chooses it)"
         )

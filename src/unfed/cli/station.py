@@ -26,7 +26,9 @@ def site(
     folder: SiteFolder,
     kit: Annotated[Path | None, Option(metavar="FILE", help="The kit from the coordinator.")] = None,
     data: Annotated[Path | None, Option(metavar="PATH", help="This site's data.")] = None,
-    label: Annotated[str | None, Option(metavar="COL", help="Allow only this column as the label.")] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="COL", help="Allow only this column as a label. Repeat it.")
+    ] = None,
     id: Annotated[str | None, Option(metavar="COL", help="Allow only this column as the id.")] = None,
     min_group: Annotated[
         int | None, Option(metavar="N", help="Train on and report on no fewer rows. At first, 10.")
@@ -58,7 +60,7 @@ def site(
     station.configure(
         kit,
         data=data,
-        label=label,
+        label=label or None,
         id=id,
         min_group=min_group,
         standbys=standbys,

@@ -56,6 +56,10 @@ def predict(
 
 def predicted(frame: pl.DataFrame, out: Path, notes: list[str]) -> dict[str, Any]:
     counts = dict(frame["prediction"].value_counts().sort("prediction").iter_rows())
+    if flags := [
+        name for name in frame.columns if name.startswith("is_") and f"p_{name[3:]}" in frame.columns
+    ]:
+        counts = {name.removeprefix("is_"): frame[name].sum() for name in flags}
     return {"rows": len(frame), "out": out, "predicted": counts, "notes": notes}
 
 
@@ -97,6 +101,8 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
             f"Decision threshold, chosen on validation rows: {trained.threshold:.3f} "
             f"for the probability of the positive class, {trained.positive}."
         )
+    if trained.thresholds:
+        _show_labels(screen, trained)
     if trained.privacy.secure_sums:
         screen.say("Sums were masked: the coordinator saw totals over the sites.")
     if trained.standbys:
@@ -104,6 +110,17 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
             f"Standbys are ready, so any one of these can leave at once: {', '.join(trained.standbys)}"
         )
     screen.notes(trained.notes)
+
+
+def _show_labels(screen: Terminal, trained: Trained) -> None:
+    pooled = trained.holdout or trained.test
+    by_label = pooled.labels if pooled and pooled.labels else {}
+    screen.say("Those are means over these labels. Each threshold was chosen on validation rows.")
+    rows = [
+        [name, *cells(label := by_label.get(name)), label and label.positive_rate, threshold]
+        for name, threshold in trained.thresholds.items()
+    ]
+    screen.table(["label", *headings(None), "true rate", "threshold"], rows)
 
 
 def show_predicted(screen: Terminal, summary: dict[str, Any]) -> None:

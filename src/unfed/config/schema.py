@@ -11,6 +11,9 @@ ERASED_CATEGORY = "(erased)"
 COLUMNS, IMAGE = "columns", "image"
 """The names of a record's inputs: all of a table's columns together, and an image."""
 
+ALL_ROWS = "(all rows)"
+"""With several labels a row, no class parts the rows, and they are counted and summed as this one group."""
+
 
 class Conventions(BaseModel):
     """How files write their values, where that alters what is read."""
@@ -31,6 +34,12 @@ class Schema(Conventions):
     kind: Literal["table", "images"]
     classes: tuple[str, ...]
     label: str | None = None
+    label_separator: Literal["|", ";", ","] | None = None
+    """If set, a cell of `label` lists any number of labels, with this between them."""
+    label_columns: tuple[str, ...] = ()
+    """In place of `label`: a yes-or-no column for each of several labels."""
+    blank_labels: Literal["no", "unknown"] | None = None
+    """What an empty cell says of several labels. Unset, it is unknown in a label column, and no in a list."""
     positive: str | None = None
     """With two classes, the one that figures and the threshold speak of."""
     id: str | None = None
@@ -77,6 +86,15 @@ class Schema(Conventions):
         """The schema as that site reads its files."""
         own = self.sites.get(site, Conventions())
         return self.model_copy(update={**own.model_dump(exclude_none=True), "sites": {}})
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.label_columns or self.label_separator)
+
+    @property
+    def label_sources(self) -> tuple[str, ...]:
+        """The columns that hold labels, as far as they are settled."""
+        return (self.label, *self.label_columns) if self.label else self.label_columns
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:

@@ -71,7 +71,15 @@ class Cohort:
         return lacking and f"only {holders[0]} has enough of the erased rows, so using them {lacking}"
 
     def class_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
-        """[site, class]: retained training rows."""
+        """[site, class]: retained training rows that have the class."""
+        counts = self.outcome_counts(sites, classes)
+        return counts[:, 1] if self.view.schema.multi_label else counts
+
+    def outcome_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
+        """Each site's `Target.counts` of its retained training rows."""
+        if self.view.schema.multi_label:
+            answers = [[self.statuses[site].answers.get(name, (0, 0)) for name in classes] for site in sites]
+            return np.array(answers, float).reshape(len(answers), len(classes), 2).swapaxes(1, 2)
         rows = [self.statuses[site].training_rows for site in sites]
         return np.array([[counts.get(name, 0) for name in classes] for counts in rows], float)
 

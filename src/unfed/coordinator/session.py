@@ -90,7 +90,7 @@ class Session:
         scope, book = scope or Scope(), book or self.book
         waiting = self.state.pending_classes - {*scope.classes}
         return View(
-            self.settings.data,
+            book.current(self.settings.data),
             self.settings.model,
             self.settings.audit.min_group,
             classes_of={label: None if name in waiting else name for label, name in book.classes_of.items()},

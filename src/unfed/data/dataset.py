@@ -24,6 +24,7 @@ from unfed.errors import InputError
 class Dataset:
     examples: Table | ImageFiles | ImageArrays
     labels: pl.Series | None
+    """Of several label columns, the first that the table has."""
     ids: pl.Series | None = None
     table: Table | None = None
     """The table that holds or lists the examples."""
@@ -43,11 +44,14 @@ def open_dataset(
     if isinstance(source, np.ndarray) and purpose != "predict":
         raise InputError("The array comes without labels. Give a pair: (features, labels).")
     if _holds_images(source, schema):
+        if schema.multi_label and purpose != "predict":
+            raise InputError("Images with several labels need a CSV that lists each one's path and labels.")
         return _open_images(source, schema, purpose)
     table, labels, ids = open_table(source, schema, number_type), None, None
     need_labels &= purpose != "predict"
-    if need_labels or (schema.label and table.has(schema.label)):
-        labels = table.column(schema.label or guess_label(table.names, table.file))
+    held = [name for name in schema.label_sources if table.has(name)]
+    if need_labels or held:
+        labels = table.column((held or schema.label_sources or [guess_label(table.names, table.file)])[0])
     if schema.id and (purpose == "site" or table.has(schema.id)):
         ids = ids_of(table, schema.id, purpose)
     if skip is not None and labels is not None and not (kept := pl.Series(~skip(ids, labels))).all():
@@ -58,7 +62,7 @@ def open_dataset(
         return Dataset(table, labels, ids, table)
     root = source.parent if isinstance(source, Path) else Path()
     used = [column.name for column in (labels, ids) if column is not None]
-    used += [table.column(name).name for name in schema.exclude if table.has(name)]
+    used += [table.column(name).name for name in (*schema.exclude, *held) if table.has(name)]
     files = from_list(table, root, used, expected=schema.kind == "images")
     return Dataset(files or table, labels, ids, table)
 

@@ -12,6 +12,7 @@ from unfed.data.images.arrays import ImageArrays
 from unfed.data.images.files import ImageFiles
 from unfed.data.parsing.cells import code_labels
 from unfed.data.parsing.features import encode, input_type
+from unfed.data.parsing.label_sets import read_answers
 from unfed.data.readers.sources import file_errors
 from unfed.data.readers.table import Table
 from unfed.data.records import Purpose, Records, Skip, Source
@@ -32,8 +33,11 @@ def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = N
         from unfed.data.images.decoding import pixels_of
 
         features, notes = pixels_of(examples, schema)
+    labels: NDArray[np.signedinteger]
     labels, names = np.full(len(features), -1, np.int32), tuple[str, ...]()
-    if dataset.labels is not None and purpose != "predict":
+    if schema.multi_label and dataset.table and purpose != "predict":
+        labels, names = read_answers(dataset.table, schema)
+    elif dataset.labels is not None and purpose != "predict":
         positions = isinstance(examples, ImageArrays)
         labels, names = code_labels(dataset.labels, schema, examples.file, positions=positions)
     files = examples.paths if isinstance(examples, ImageFiles) else None

@@ -1,6 +1,6 @@
 """What goes into the readers, and what comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
@@ -27,6 +27,11 @@ Skip: TypeAlias = Callable[[pl.Series | None, pl.Series], NDArray[np.bool_]]
 """Given a table's ids and labels, the rows to pass over before any of their other cells or files is read."""
 
 
+def rows_with(labels: NDArray[np.signedinteger], codes: Sequence[int]) -> NDArray[np.bool_]:
+    """Which rows of `Records.labels` have any of the labels at those positions."""
+    return np.isin(labels, codes) if labels.ndim == 1 else np.asarray((labels[:, [*codes]] == 1).any(1))
+
+
 @dataclass(frozen=True)
 class Records:
     """A source's rows under a schema, in the source's order."""
@@ -34,8 +39,8 @@ class Records:
     inputs: dict[str, NDArray[Any]]
     """By the names in `Schema.inputs`. Columns: float32 [N, F] of numbers (NaN where missing), gap flags and
     one-hot categories. An image: uint8 [N, H, W, C]."""
-    labels: NDArray[np.int32]
-    """Positions in `label_names`, and -1 where a row has no label."""
+    labels: NDArray[np.signedinteger]
+    """Positions in `label_names`, and -1 where a row has no label. With several a row, see `label_sets`."""
     label_names: tuple[str, ...]
     ids: pl.Series | None = None
     files: tuple[str, ...] | None = None

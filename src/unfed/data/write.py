@@ -25,11 +25,22 @@ def predictions_frame(
     schema: Schema,
     classes: Sequence[str],
     probabilities: NDArray[Any],
-    predicted_indices: NDArray[Any],
+    decisions: NDArray[Any],
 ) -> pl.DataFrame:
-    """One row a record: its id and file where it has them, the class, and each class's probability."""
-    results = [pl.Series("prediction", classes, pl.String).gather(np.asarray(predicted_indices))]
+    """One row a record: its id and file where it has them, the class, and each class's probability.
+
+    With several labels, the prediction lists them, and each label's decision follows as 1 or 0.
+    """
+    if schema.multi_label:
+        flags = [pl.Series(f"is_{name}", decisions[:, at], pl.Int8) for at, name in enumerate(classes)]
+        named = [
+            pl.when(pl.lit(flag) == 1).then(pl.lit(name)) for flag, name in zip(flags, classes, strict=True)
+        ]
+        results = [pl.select(prediction=pl.concat_str(named, separator="|", ignore_nulls=True)).to_series()]
+    else:
+        flags, results = [], [pl.Series("prediction", classes, pl.String).gather(np.asarray(decisions))]
     results += [pl.Series(f"p_{name}", np.asarray(probabilities)[:, at]) for at, name in enumerate(classes)]
+    results += flags
     if records.files is not None:
         results.insert(0, pl.Series("file", records.files, pl.String))
     if records.ids is not None:

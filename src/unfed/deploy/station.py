@@ -32,7 +32,7 @@ class Policy(Record):
     """What the site's operator has decided. No task can change it."""
 
     data: Path
-    label: str | None = None
+    label: str | tuple[str, ...] | None = None
     id: str | None = None
     min_group: Count = AuditSettings().min_group
     standbys: bool = False

@@ -74,7 +74,13 @@ def _classes(session: Session, names: Sequence[str]) -> Scope:
             raise RefusedError(f"Class {name} is already erased. `unfed log` has the record.")
     chosen = {class_named(name, book.classes) for name in names}
     leaving = session.state.pending_classes
-    if len({*book.classes} - chosen - leaving) < 2:
+    remaining = {*book.classes} - chosen - leaving
+    if not remaining and session.settings.data.multi_label:
+        raise RefusedError(
+            f"{_subject(leaving)} would leave no label, and so no model. "
+            "To erase everything, delete the project's folder."
+        )
+    if len(remaining) < session.view().target.fewest_classes:
         raise RefusedError(
             f"The model has {len(book.classes)} classes. {_subject(leaving)} would leave fewer than two: a model "
             "with one class has nothing to decide. To erase everything, delete the project's folder."

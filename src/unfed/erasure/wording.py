@@ -34,7 +34,9 @@ def doomed(session: Session, scope: Scope, method: Method) -> list[str]:
     files = {kept.file for kept in version.standbys.values() if descends(kept, scope) and kept != promoted}
     if promoted != version.model:
         files |= {version.model.file, *(version.kept.files if version.kept else ())}
-    return [*gone(version, files), "any personal models, and the sites' own hashes of the erased rows"]
+    rows_stay = scope.classes and session.settings.data.multi_label
+    at_sites = "record of the erased labels" if rows_stay else "hashes of the erased rows"
+    return [*gone(version, files), f"any personal models, and the sites' own {at_sites}"]
 
 
 def emptied_classes(context: Context) -> list[str]:

@@ -105,7 +105,9 @@ def _description(session: Session, model: Model) -> dict[str, Any]:
         "model": session.settings.model.model_dump(mode="json"),
         "input_shape": schema.input_shape,
         # The schema's own classes are those of the first day, erased ones included.
-        "schema": schema.model_dump(mode="json", exclude={"classes", "positive", "labels", "sites"}),
+        "schema": schema.model_dump(
+            mode="json", exclude={"classes", "label_columns", "positive", "labels", "sites"}
+        ),
         "scaler": {
             "subtract": model.scaler[0].tolist(),
             "multiply": model.scaler[1].tolist(),
@@ -118,5 +120,6 @@ def _description(session: Session, model: Model) -> dict[str, Any]:
         if model.calibration is None
         else [{"given": given, "true": true} for given, true in model.calibration.tolist()],
         "positive": model.positive_class,
-        "threshold": model.threshold if len(model.classes) == 2 else None,
+        "threshold": None if model.positive_class is None else model.threshold,
+        "thresholds": model.label_thresholds or None,
     }

@@ -46,10 +46,18 @@ class _Calibration(nn.Module):
         top, odds = self.outputs == logits.argmax(1, keepdim=True), logits.exp()
         below_top = odds.masked_fill(top, 0.0).sum(1, keepdim=True)
         given = logits - torch.where(top, below_top, below_top - odds + 1).clamp(min=LEAST_CHANCE).log()
-        runs = given[..., None].maximum(self.lows).minimum(self.highs) - self.origins
-        true = self.height + (runs * self.slopes).sum(2)
+        true = self.along(given)
         # The log of the sigmoid, written so that no step overflows.
         return (true.clamp(max=0) - (1 + (-true.abs()).exp()).log()).softmax(1)
+
+    def along(self, given: Tensor) -> Tensor:
+        runs = given[..., None].maximum(self.lows).minimum(self.highs) - self.origins
+        return self.height + (runs * self.slopes).sum(2)
+
+
+class _LabelCalibration(_Calibration):
+    def forward(self, logits: Tensor) -> Tensor:
+        return self.along(logits).sigmoid()
 
 
 class _Predictor(nn.Module):
@@ -59,9 +67,13 @@ class _Predictor(nn.Module):
         super().__init__()
         self.network = network
         self.subtract, self.multiply = (nn.Buffer(torch.tensor(row)) for row in model.scaler.reshape(2, -1))
-        self.threshold = model.threshold if len(model.classes) == 2 else None
+        self.threshold = None if model.positive_class is None else model.threshold
+        self.thresholds = nn.Buffer(torch.tensor([*model.label_thresholds.values()]))
         self.positive = model.positive
-        self.probabilities = nn.Softmax(1) if model.calibration is None else _Calibration(model.calibration)
+        plain, curved = (
+            (nn.Sigmoid(), _LabelCalibration) if model.multi_label else (nn.Softmax(1), _Calibration)
+        )
+        self.probabilities = plain if model.calibration is None else curved(model.calibration)
 
     def forward(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         inputs = (raw.float() - self.subtract) * self.multiply if len(self.subtract) else raw
@@ -70,6 +82,8 @@ class _Predictor(nn.Module):
         elif len(self.subtract):
             inputs = inputs.masked_fill(inputs.isnan(), 0.0).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         probabilities = self.probabilities(self.network(inputs))
+        if len(self.thresholds):
+            return probabilities, probabilities >= self.thresholds
         if self.threshold is None:
             return probabilities, probabilities.argmax(1)
         is_positive = (probabilities[:, self.positive] >= self.threshold).long()
@@ -94,9 +108,10 @@ def to_onnx(network: nn.Module, model: Model, schema: Schema, description: str) 
         del part.metadata_props[:]
     if schema.kind == "table":
         add_columns(exported, schema)
-    graph.initializer.append(numpy_helper.from_array(np.array(model.classes, object), "unfed.classes"))
-    graph.node.append(helper.make_node("Gather", ["unfed.classes", "class_index"], ["prediction"]))
-    graph.output.append(helper.make_tensor_value_info("prediction", TensorProto.STRING, ["rows"]))
+    if not model.multi_label:
+        graph.initializer.append(numpy_helper.from_array(np.array(model.classes, object), "unfed.classes"))
+        graph.node.append(helper.make_node("Gather", ["unfed.classes", "class_index"], ["prediction"]))
+        graph.output.append(helper.make_tensor_value_info("prediction", TensorProto.STRING, ["rows"]))
     helper.set_model_props(exported, {"unfed": description})
     onnx.checker.check_model(exported)
     return bytes(exported.SerializeToString())
@@ -108,7 +123,7 @@ def _traced(predictor: _Predictor, name: str, example: Tensor) -> onnx.ModelProt
             predictor,
             (example,),
             input_names=[name],
-            output_names=["probabilities", "class_index"],
+            output_names=["probabilities", "decisions" if len(predictor.thresholds) else "class_index"],
             dynamic_shapes=({0: torch.export.Dim("rows")},),
             opset_version=_OPSET,
             dynamo=True,

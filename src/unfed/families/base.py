@@ -50,6 +50,8 @@ class Family(ABC):
     """Whether each round builds on the last. Otherwise one round fits the model from nothing."""
     seeded: ClassVar[bool] = False
     """Whether training draws random numbers, so that two retrains differ."""
+    takes_several_labels: ClassVar[bool] = False
+    """Whether it can fit a model in which a row has any number of labels."""
     uses_all_cores: ClassVar[bool] = False
     """Whether `logits` spreads its rows over the cores itself."""
 

@@ -76,8 +76,9 @@ class Track(ModelTask):
 
     @property
     def quantities(self) -> dict[str, Quantity]:
-        count = len(self.models)
-        return ROWS | {"right": Quantity((count,), COUNT), "flipped": Quantity((count - 1,), COUNT)}
+        # With several labels, a row can be partly right.
+        count, precision = len(self.models), MODERATE if self.view.schema.multi_label else COUNT
+        return ROWS | {"right": Quantity((count,), precision), "flipped": Quantity((count - 1,), precision)}
 
     @property
     def figures(self) -> Shapes:

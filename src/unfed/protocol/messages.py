@@ -61,7 +61,9 @@ class SiteStatus(Message):
     content_hash: str | None = None
     """Of a site on the coordinator's machine that is new, changed or leaving: its data, known wherever it lies."""
     training_rows: dict[str, int] = field(default_factory=dict)
-    """Retained training rows by class."""
+    """Retained training rows by class. With several labels they are one group, `ALL_ROWS`."""
+    answers: dict[str, tuple[int, int]] = field(default_factory=dict, kw_only=True)
+    """With several labels, how many of those rows say no and yes to each."""
     validation_rows: int = 0
     rows: int = 0
     forgotten_training_rows: int = 0
@@ -83,7 +85,8 @@ class GetStatus(DataTask[SiteStatus]):
 
     def possible(self, reply: SiteStatus) -> bool:
         counts = reply.rows, reply.validation_rows, reply.forgotten_rows, reply.forgotten_training_rows
-        return min(counts) >= 0 and all(count > 0 for count in reply.training_rows.values())
+        answers = (rows for pair in reply.answers.values() for rows in pair)
+        return min(*counts, *answers) >= 0 and all(count > 0 for count in reply.training_rows.values())
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import Literal
 from unfed.config.schema import Schema
 from unfed.config.settings import ModelSettings
 from unfed.families.base import Family, family_of
+from unfed.targets.base import Target
+from unfed.targets.choice import target_for
 
 TEST_SITE = "(test set)"
 
@@ -34,6 +36,10 @@ class View:
     @cached_property
     def family(self) -> Family:
         return family_of(self.model, self.schema)
+
+    @property
+    def target(self) -> Target:
+        return target_for(self.schema.multi_label)
 
 
 @dataclass(frozen=True)

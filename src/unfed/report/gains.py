@@ -39,7 +39,7 @@ def measure(session: Session) -> Gains:
     if cohort.incomplete:
         raise RefusedError("A member's data can't be read now, and masked sums need every member.")
     # With two classes, accuracy would depend on a threshold that the lone models have not tuned.
-    figure = "auc" if len(cohort.classes) == 2 else "accuracy"
+    figure = "auc" if cohort.view.target.has_thresholds(len(cohort.classes)) else "accuracy"
     training = session.settings.training.model_copy(update={"rounds": version.rounds})
     model = session.load(version.model).uncalibrated()  # as the lone models are
     together = evaluate(cohort, [model], Rows("holdout"), cohort.sites, by_site=True)

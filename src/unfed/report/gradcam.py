@@ -12,7 +12,7 @@ from unfed.config.settings import Settings
 from unfed.coordinator.session import Session
 from unfed.data.parsing.labels import label_key
 from unfed.data.read import read
-from unfed.data.records import Records, Source
+from unfed.data.records import Records, Source, rows_with
 from unfed.errors import InputError, unknown
 from unfed.families.base import family_of
 from unfed.families.explanations import Heatmaps
@@ -29,7 +29,7 @@ def draw(session: Session, scope: Scope, models: Mapping[str, Model], images: So
     """A row for each of some test images of the erased classes: the input, then one column a method."""
     if not scope.classes:
         raise InputError("Grad-CAM compares methods on an erased class, so it goes with --class.")
-    settings, records = session.settings, read(images, session.settings.data, "test")
+    settings, records = session.settings, read(images, session.view().schema, "test")
     examples = _examples(records, session.book.classes_of, scope.classes, -(-_ROWS // len(scope.classes)))
     if not examples:
         raise InputError(f"The test set has no image of {scope}, so there is nothing to draw Grad-CAM on.")
@@ -94,7 +94,7 @@ def _examples(
     examples = []
     for name in classes:
         codes = [at for at, label in enumerate(records.label_names) if today.get(label_key(label)) == name]
-        rows = np.flatnonzero(np.isin(records.labels, codes))[:each]
+        rows = np.flatnonzero(rows_with(records.labels, codes))[:each]
         examples += [(name, records.inputs[IMAGE][row]) for row in rows]
     return examples
 

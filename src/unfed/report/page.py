@@ -139,7 +139,7 @@ def _gradcam(session: Session, images: Source | None, wanted: bool) -> bytes:
     if images is None:
         raise RefusedError("The project has no public test set, and a site's images never leave it.")
     try:
-        records = read(images, session.settings.data, "test")
+        records = read(images, session.view().schema, "test")
     except InputError:
         raise RefusedError("The public test set can't be read now.") from None
     if records.ids is not None and session.state.tokens("pending", "committed", "done"):

@@ -44,7 +44,7 @@ def _true_class(task: Attack, visible: VisibleRows, rows: Rows) -> Array:
     """[model, row]: the log-probability of each row's own class."""
     return np.stack(
         [
-            model.target.log_probabilities(logits)[np.arange(len(sample)), sample.targets]
+            model.target.log_likelihood(logits, sample.targets)
             for model, sample, logits in outputs(visible, task.models, rows)
         ]
     )

@@ -17,6 +17,7 @@ def of_profile(profile: Profile, min_group: int) -> Profile:
     labels = _common(profile.label_counts, min_group)
     settled = {*NO_VALUE, *map(label_key, (*labels, *profile.missing))}
     given = {name: 0 for name in profile.labels.values() if label_key(name) not in settled}
+    given = {} if profile.label_columns else given
     columns = tuple(
         one.model_copy(
             update={
@@ -34,6 +35,12 @@ def of_status(status: SiteStatus, view: View, min_group: int) -> SiteStatus:
     classes = [name for name in view.classes_of.values() if name is not None]
     # A redefinition asks whether a new class has rows, so the agreed classes' rows are not dealt to it.
     agreed = {view.classes_of.get(label) for label in view.schema.classes}
+    if view.schema.multi_label:
+        answers = {
+            name: _blurred_answers(*rows, min_group, min_group // 2 if name in agreed else 0)
+            for name, rows in status.answers.items()
+        }
+        return replace(status, answers=answers)
     training_rows: dict[str, int] = {}
     for group in ([n for n in classes if n in agreed], [n for n in classes if n not in agreed]):
         counts = {name: rows for name, rows in status.training_rows.items() if name in group}
@@ -48,6 +55,15 @@ def of_status(status: SiteStatus, view: View, min_group: int) -> SiteStatus:
         if rows >= min_group or label_key(label) not in erased
     }
     return replace(status, training_rows=training_rows, left_out=_blurred(left_out, waiting, min_group))
+
+
+def _blurred_answers(no: int, yes: int, min_group: int, few: int) -> tuple[int, int]:
+    """An answer that too few rows give, or none, is said to have `few`. The total stays true."""
+    if max(no, yes) < min_group:
+        return (no + yes + 1) // 2, (no + yes) // 2
+    if yes < min_group:
+        return no + yes - few, few
+    return (few, no + yes - few) if no < min_group else (no, yes)
 
 
 def _common(counts: Mapping[str, int], min_group: int) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A site's rows, and which of them a task may see."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,43 +9,50 @@ import numpy as np
 import torch
 
 from unfed.data.parsing.labels import label_key
-from unfed.data.records import Records
+from unfed.data.records import Records, rows_with
 from unfed.data.schema.profile import COMMON
 from unfed.errors import InputError
 from unfed.models.feed import Feed
 from unfed.protocol.view import Rows, View
-from unfed.runtime.seeding import key
 from unfed.runtime.tensors import Array
 from unfed.site import hashing, shares
 from unfed.site.id_hashes import exact_hashes, id_hashes
+from unfed.site.labelling import labelling, without_labels
 from unfed.site.state.lists import NOBODY, IdHashes
 from unfed.site.state.site_state import SiteState, TrainingManifest
+from unfed.targets.base import Target
+from unfed.targets.choice import SINGLE_LABEL
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Chosen rows, with each one's class as an index into a model's classes (−1 if it lacks that class)."""
+    """Chosen rows, with each one's class as an index into a model's classes (−1 if it lacks that class).
+
+    With several labels, each row has an answer for each of the model's labels instead.
+    """
 
     feed: Feed
     targets: Array
     forgotten: Array
     classes: int
+    target: Target = SINGLE_LABEL
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, positions: Array | slice) -> "Sample":
         feed = Feed(self.feed.features, self.feed.rows[positions])
-        return Sample(feed, self.targets[positions], self.forgotten[positions], self.classes)
+        return Sample(feed, self.targets[positions], self.forgotten[positions], self.classes, self.target)
 
     @cached_property
     def counts(self) -> Array:
-        return np.bincount(self.targets[self.targets >= 0], minlength=self.classes)
+        return self.target.counts(self.targets, self.classes)
 
     @cached_property
     def label_entropy(self) -> float:
-        shares = self.counts[self.counts > 0] / self.counts.sum()
-        return float(abs((shares * np.log(shares)).sum()) / np.log(self.classes))
+        """As a share of the most that it could be. With several labels, the mean of theirs."""
+        shares = (self.counts / np.maximum(self.counts.sum(0), 1))[self.counts > 0]
+        return float(abs((shares * np.log(shares)).sum()) / np.log(len(self.counts)) / self.counts[0].size)
 
 
 class SiteDataset:
@@ -72,9 +79,8 @@ class SiteDataset:
         self.parts = np.full(len(hashes), 2, np.int8) if never_trains else hashing.parts(owners)
         # Equal rows with different labels must not keep the file's order either.
         by_name = np.argsort(np.argsort([*map(label_key, records.label_names), ""], kind="stable"))
-        self.order = np.argsort(
-            hashes >> np.uint64(8) << np.uint64(8) | by_name[records.labels].astype(np.uint8)
-        )
+        ties = by_name[records.labels].astype(np.uint8) if records.labels.ndim == 1 else np.uint8(0)
+        self.order = np.argsort(hashes >> np.uint64(8) << np.uint64(8) | ties)
 
     @property
     def people(self) -> Array:
@@ -114,28 +120,28 @@ class VisibleRows:
         self._listed = state.lists.barred(view.forgotten_people, shared_ids=shared).exact
         self._left_out = np.union1d(self._absent, self._listed)
         self._by_key = {label_key(label): name for label, name in view.classes_of.items()}
-        self._erased_keys = set(map(label_key, view.erased_labels))
         self._samples: dict[tuple[str, str, tuple[str, ...]], Sample] = {}
         self.caches: dict[Rows, dict[str, Any]] = defaultdict(dict)
         """For whatever a family works out once for some rows."""
 
-        self.classes = self._classes(records.label_names)
-        self.present = np.array([name is not None for name in self.classes])[records.labels]
+        self.labels = labelling(records.labels, records.label_names, view)
         self.without_id = np.zeros(len(records), bool)
         """Rows that sit out, because no list of people could ever erase them."""
         if records.ids is not None and not (view.schema.train_without_id or dataset.never_trains):
             self.without_id = records.ids.is_null().to_numpy()
         absent = self.without_id | (len(self._absent) > 0 and np.isin(dataset.people, self._absent))
-        self.present &= ~absent
-        self.forgotten = np.array([name in view.forgotten_classes for name in self.classes])[records.labels]
+        self.present = self.labels.present & ~absent
+        self.forgotten = self.labels.forgotten.copy()
         if len(self._listed):
             self.forgotten |= np.isin(dataset.people, self._listed)
         self.forgotten |= state.name in view.forgotten_sites
+        self.covered = self.forgotten | self.labels.covered
+        """What the request under way is about. The rows of one label among several are retained all the same."""
 
         for code, label in enumerate(records.label_names):
             if label_key(label) in self._by_key:
                 continue
-            if len(rows := np.flatnonzero((records.labels == code) & ~absent & ~self.forgotten)):
+            if len(rows := np.flatnonzero(rows_with(records.labels, [code]) & ~absent & ~self.forgotten)):
                 # A label that few people have may be a stray note about one of them.
                 people = len(rows) if records.ids is None else records.ids.gather(rows).n_unique()
                 what = (
@@ -152,53 +158,52 @@ class VisibleRows:
         if (whole := self._samples.get((rows.part, rows.side, classes))) is None:
             wanted = self.present & (self.dataset.parts == hashing.PARTS.index(rows.part))
             if rows.side != "both":
-                wanted &= self.forgotten == (rows.side == "forgotten")
+                wanted &= self.covered if rows.side == "forgotten" else ~self.forgotten
             chosen = self.dataset.order[wanted[self.dataset.order]]
-            outputs = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
-            targets = outputs[self.dataset.records.labels[chosen]]
-            whole = Sample(Feed(self.dataset.features, chosen), targets, self.forgotten[chosen], len(classes))
+            targets = self.labels.targets(chosen, classes, rows)
+            chosen, targets = self.labels.in_order(chosen, targets, self.dataset.hashes)
+            feed = Feed(self.dataset.features, chosen)
+            whole = Sample(feed, targets, self.forgotten[chosen], len(classes), self.view.target)
             self._samples[rows.part, rows.side, classes] = whole
         if not 0 < rows.limit < len(whole):
             return whole
-        return whole.take(shares.of(self.dataset.hashes[whole.feed.rows], rows, self.view.min_group))
+        share = whole.take(shares.of(self.dataset.hashes[whole.feed.rows], rows, self.view.min_group))
+        return replace(share, targets=self.labels.above_minimum(share.targets))
+
+    def by_group(self, groups: tuple[str, ...]) -> Sample:
+        """The retained training rows, with each one's place in `groups` as its target. See `Labelling.groups`."""
+        rows = self.sample(Rows(), ())
+        return Sample(rows.feed, self.labels.group_of(rows.feed.rows, groups), rows.forgotten, len(groups))
 
     @cached_property
     def remaining(self) -> Array:
         """The rows that are not erased. Those that only sit out are among them: a request may be withdrawn."""
-        records = self.dataset.records
-        gone = [code for code, name in enumerate(records.label_names) if label_key(name) in self._erased_keys]
         erased = len(self._erased) > 0 and np.isin(self.dataset.people, self._erased)
-        return np.asarray(~(np.isin(records.labels, gone) | erased | self.without_id))
+        return np.asarray(~(self.labels.erased | erased | self.without_id))
 
     def enrol(self) -> None:
         """Save the remaining rows as the training manifest, still knowing everyone who was on it before."""
         dataset, kept, old = self.dataset, self.remaining, self.dataset.state.manifest()
         people = dataset.id_hashes[kept]
         former = old.everyone.without(people.exact).distinct() if old else NOBODY
+        records = dataset.records
+        labels, names = without_labels(records.labels[kept], records.label_names, self.view.erased_labels)
         # A label that is no class may be a stray note about a person.
-        names = tuple(name if label_key(name) in self._by_key else "" for name in dataset.records.label_names)
+        names = tuple(name if label_key(name) in self._by_key else "" for name in names)
         dataset.state.save_manifest(
-            TrainingManifest(
-                dataset.keyed_row_hashes()[kept], dataset.records.labels[kept], names, people, former
-            )
+            TrainingManifest(dataset.keyed_row_hashes()[kept], labels, names, people, former)
         )
         dataset.state.save_erasures_known(self.view.erasures)
 
     def differs_from(self, manifest: TrainingManifest) -> bool:
         """Whether the retained rows are other than those trained on. Erased rows may come and go."""
         now = self.present & ~self.forgotten
-        classes = self._classes(manifest.label_names)
-        retained = [name is not None and name not in self.view.forgotten_classes for name in classes]
-        then = np.array(retained)[manifest.labels] & ~np.isin(manifest.people.exact, self._left_out)
-        today = _total(self.dataset.keyed_row_hashes()[now], self.classes, self.dataset.records.labels[now])
-        return today != _total(manifest.keyed_row_hashes[then], classes, manifest.labels[then])
-
-    def _classes(self, labels: tuple[str, ...]) -> list[str | None]:
-        """Today's class for each label, and a last None that the code −1 of an empty label picks."""
-        return [*(self._by_key.get(label_key(label)) for label in labels), None]
+        trained = labelling(manifest.labels, manifest.label_names, self.view)
+        then = trained.present & ~trained.forgotten & ~np.isin(manifest.people.exact, self._left_out)
+        today = _total(self.dataset.keyed_row_hashes()[now], self.labels.salts()[now])
+        return today != _total(manifest.keyed_row_hashes[then], trained.salts()[then])
 
 
-def _total(keyed_row_hashes: Array, classes: list[str | None], labels: Array) -> int:
+def _total(keyed_row_hashes: Array, salts: Array) -> int:
     """A sum over rows that any added, dropped, edited or relabelled row changes, and their order does not."""
-    salts = np.array([key(name or "") for name in classes], np.uint64)
-    return int(hashing.mix(keyed_row_hashes + salts[labels]).sum())
+    return int(hashing.mix(keyed_row_hashes + salts).sum())

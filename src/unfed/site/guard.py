@@ -7,8 +7,7 @@ from typing import Any
 
 from unfed.config.schema import ERASED_CATEGORY, Schema
 from unfed.data.dataset import open_dataset
-from unfed.data.parsing.cells import present
-from unfed.data.parsing.labels import NO_VALUE, label_digest
+from unfed.data.parsing.labels import label_digest
 from unfed.data.parsing.names import column_key, guess_label
 from unfed.data.readers.sources import file_errors
 from unfed.data.schema.profile import Profile
@@ -17,7 +16,7 @@ from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Describe, SiteStatus
 from unfed.protocol.sums import Contribution, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, R, Task, with_models
-from unfed.site import blurring
+from unfed.site import blurring, label_guard
 from unfed.site.site import Site, SiteSetup
 
 _FILE_NAME = re.compile(r"[0-9a-f]{16,64}")
@@ -28,7 +27,7 @@ class Guard:
         self.site = Site(setup)
         self.unnamed_labels: set[str] = set()
         """Hashes of the labels that were too rare for its last profile."""
-        self._passed: tuple[str | None, str | None] | None = None
+        self._passed: tuple[str | None, ...] | None = None
 
     def admit(self, task: Task[R]) -> Task[R]:
         """The task as the site will carry it out, or a refusal."""
@@ -68,16 +67,13 @@ class Guard:
 
     def _check_columns(self, schema: Schema) -> None:
         """Another id column would bring erased people back, and another label would show that column's cells."""
-        setup, state, asked = self.site.setup, self.site.state, (schema.label, schema.id)
-        for role, fixed, name in (("label", setup.label, schema.label), ("id", setup.id, schema.id)):
-            if fixed is not None and column_key(fixed) != column_key(name or ""):
-                raise RefusedError(
-                    f"Its operator allows only {fixed!r} as the {role}. Pass --{role} {fixed}."
-                )
+        setup, state = self.site.setup, self.site.state
+        asked = (*schema.label_sources, schema.label_separator, schema.id)
+        label_guard.check_allowed(setup, schema)
+        if setup.id is not None and column_key(setup.id) != column_key(schema.id or ""):
+            raise RefusedError(f"Its operator allows only {setup.id!r} as the id. Pass --id {setup.id}.")
         if state.has_terms():
-            agreed = state.terms()["data"]
-            if asked != (agreed["label"], agreed["id"]):
-                raise RefusedError("It agreed to other label and id columns, and keeps to them.")
+            label_guard.check_agreed(setup, schema, state.terms()["data"])
         elif asked != self._passed:
             self._check_label(schema)
             self._passed = asked
@@ -89,24 +85,17 @@ class Guard:
         a row of data whose cells it gave as column names would be taken for the header, and sent as that.
         """
         setup = self.site.setup
-        plain = Schema(kind="table", classes=(), label=setup.label, id=setup.id)
+        plain = Schema(kind="table", classes=(), label_columns=setup.label_columns, id=setup.id)
         with file_errors():
             table = open_dataset(self.site.source, plain, "site", need_labels=False).table
         if table is None:
             return
-        for role, name in (("label", asked.label), ("id", asked.id)):
+        for role, name in (*(("label", name) for name in asked.label_sources), ("id", asked.id)):
             if name and not table.has(name):
                 raise RefusedError(f"It has no column {name!r}. Is --{role} right?")
-        if setup.label is None:
-            cells = present(
-                table.column(asked.label or guess_label(table.names, table.file)), NO_VALUE, plain
-            )
-            counts = cells.drop_nulls().unique_counts().to_numpy()
-            if 2 * counts[counts >= setup.min_group].sum() < counts.sum():
-                raise RefusedError(
-                    f"Most of its rows have a label that fewer than {setup.min_group} share. Is --label right? "
-                    "If so, its operator can allow that column, with `unfed deploy site --label`."
-                )
+        if not setup.label_columns:
+            for name in asked.label_sources or [guess_label(table.names, table.file)]:
+                label_guard.check_shared(table.column(name), asked.label_separator, plain, setup.min_group)
 
     def _check_categories(self, schema: Schema) -> None:
         """Or a task could ask whether any value that it cares to name is in the file."""

@@ -68,7 +68,9 @@ class Loader:
     def _read(self, source: Source, schema: Schema, skipped: _Skipped, device: torch.device) -> SiteDataset:
         state, is_test = self._state, self._state.name == TEST_SITE
         barred = state.lists.barred(skipped.tokens, shared_ids=schema.ids == "shared").exact
-        keys = set(map(label_key, skipped.labels))
+        keys = set() if schema.multi_label else set(map(label_key, skipped.labels))
+        if columns := tuple(name for name in schema.label_columns if name not in skipped.labels):
+            schema = schema.model_copy(update={"label_columns": columns})
         people: Array | None = None
         kept: Array | None = None
 

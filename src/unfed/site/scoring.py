@@ -39,7 +39,7 @@ def _evaluate(site: Site, task: Evaluate, sample: Sample) -> Contribution:
             own.append(model.target.figures(model, state).as_array())
         if task.distances:
             in_common = logits[:, [model.classes.index(name) for name in shared]]
-            predictions.append(np.exp(model.target.log_probabilities(in_common)))
+            predictions.append(model.target.distribution(in_common))
     if task.distances:
         stacked = np.nan_to_num(np.stack(predictions))
         arrays["distances"] = np.stack([np.abs(stacked - one).sum((1, 2)) / 2 for one in stacked])
@@ -54,8 +54,8 @@ def _track(site: Site, task: Track, sample: Sample) -> Contribution:
     right = np.stack(
         [m.target.right(z, named.targets) for m, named, z in outputs(visible, models, task.rows)]
     )
-    arrays = {"right": right.sum(1), "flipped": (right[:-1] & ~right[1:]).sum(1)}
-    return Contribution.of(len(sample), arrays, accuracy=right.mean(1))
+    arrays = {"right": right.sum(1), "flipped": (right[:-1] * (right[1:] == 0)).sum(1)}
+    return Contribution.of(len(sample), arrays, accuracy=right.sum(1) / len(sample))
 
 
 @answers(KeepPersonalModel)

@@ -29,7 +29,7 @@ class SiteSetup:
     """The one import path that this site agrees to load."""
     id_list: IdList = None
     """Without one, an erasure of people covers those who wait in the site's own state."""
-    label: str | None = None
+    label: str | tuple[str, ...] | None = None
     id: str | None = None
     """The only label and id columns that a task may name, if the operator has fixed them."""
     min_group: int = 0
@@ -42,6 +42,10 @@ class SiteSetup:
     updates, and always keeps a personal model."""
     new_key: str | None = field(default=None, repr=False)
     """In hexadecimal: the key to take if it has none yet. Sites on one machine share one, and so their lists."""
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
 
 
 class Site:

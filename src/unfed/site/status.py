@@ -7,7 +7,6 @@ import numpy as np
 
 from unfed.config.permissions import implied
 from unfed.config.schema import COLUMNS
-from unfed.data.parsing.labels import label_key
 from unfed.data.schema.describe import describe
 from unfed.data.schema.profile import Profile
 from unfed.errors import InputError, RefusedError, UnfedError
@@ -21,6 +20,7 @@ from unfed.runtime.tensors import digest
 from unfed.site import hashing
 from unfed.site.dataset import VisibleRows
 from unfed.site.handlers import answers
+from unfed.site.labelling import labelling
 from unfed.site.people import doubt
 from unfed.site.site import Site
 from unfed.site.state.site_state import SiteState, TrainingManifest
@@ -80,28 +80,30 @@ def trains(visible: VisibleRows) -> bool:
 
 
 def _count_rows(visible: VisibleRows) -> SiteStatus:
-    manifest, records = visible.dataset.state.manifest(), visible.dataset.records
+    manifest = visible.dataset.state.manifest()
     _check_key(visible, manifest)
-    classes = tuple(dict.fromkeys(name for name in visible.classes if name is not None))
-    counts, enough = visible.sample(Rows(), classes).counts, trains(visible)
-    by_label = np.bincount(records.labels + 1, minlength=len(visible.classes))[1:]
+    classes = visible.labels.groups
+    counts, enough = visible.by_group(classes).counts, trains(visible)
     return SiteStatus(
         changed=manifest is None or visible.differs_from(manifest),
         doubt=doubt(visible, manifest),
         training_rows={
             name: int(count) for name, count in zip(classes, counts, strict=True) if count and enough
         },
+        answers=_answers(visible) if enough and visible.view.schema.multi_label else {},
         validation_rows=len(visible.sample(Rows("validation"), classes)),
         forgotten_training_rows=len(visible.sample(Rows(side="forgotten"), classes)),
         rows=int((visible.present & ~visible.forgotten).sum()),
-        forgotten_rows=int((visible.present & visible.forgotten).sum()),
+        forgotten_rows=int((visible.present & visible.covered).sum()),
         rows_without_id=int(visible.without_id.sum()),
-        left_out={
-            label: int(count)
-            for label, name, count in zip(records.label_names, visible.classes, by_label, strict=False)
-            if name is None and count
-        },
+        left_out=visible.labels.left_out(),
     )
+
+
+def _answers(visible: VisibleRows) -> dict[str, tuple[int, int]]:
+    labels = tuple(dict.fromkeys(name for name in visible.view.classes_of.values() if name is not None))
+    counts = visible.sample(Rows(), labels).counts.T.tolist()
+    return {name: (no, yes) for name, (no, yes) in zip(labels, counts, strict=True) if no or yes}
 
 
 def _categories_held(visible: VisibleRows) -> Contribution:
@@ -142,14 +144,8 @@ def _nothing_retained(state: SiteState, view: View) -> bool:
     """Whether every row that the site trained on is now erased, or about to be."""
     if (manifest := state.manifest()) is None:
         return False
-    retained = {
-        label_key(label)
-        for label, name in view.classes_of.items()
-        if name not in (None, *view.forgotten_classes)
-    }
-    kept = np.array([*(label_key(label) in retained for label in manifest.label_names), False])[
-        manifest.labels
-    ]
+    labels = labelling(manifest.labels, manifest.label_names, view)
+    kept = labels.present & ~labels.forgotten
     leaving = state.lists.barred(
         view.absent_people + view.forgotten_people, shared_ids=view.schema.ids == "shared"
     )

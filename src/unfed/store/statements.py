@@ -15,7 +15,12 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
         said += _about_the_list(people)
     if erasure["model_before"] == erasure["model_after"]:
         said.append("The model did not change, because the erased rows had no part in it.")
-    if scope.token or scope.classes:
+    if scope.classes and state.terms and any(map(state.terms.data.get, ("label_columns", "label_separator"))):
+        said.append(
+            "The rows stay in training for their other labels. The erased label will never train again, but "
+            "remains in the sites' own files unless their owners delete it. unfed never edits those files."
+        )
+    elif scope.token or scope.classes:
         count = (people or {}).get("rows_in_files")
         if count == 0:
             said.append(

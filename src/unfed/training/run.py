@@ -44,6 +44,8 @@ class Trained(Shown):
     version: int
     positive: str | None
     threshold: float | None
+    thresholds: dict[str, float]
+    """With several labels, each one's."""
     holdout: Figures | None
     test: Figures | None
     sites: dict[str, Figures | None]
@@ -86,7 +88,8 @@ def train(session: Session, accept: Accept) -> Trained:
         seconds=seconds,
         version=version.number,
         positive=model.positive_class,
-        threshold=model.threshold if len(model.classes) == 2 else None,
+        threshold=None if model.positive_class is None else model.threshold,
+        thresholds=model.label_thresholds,
         holdout=holdout.figures(0),
         test=test.figures(0),
         sites={site: holdout.at(site, 0) for site in cohort.statuses},

@@ -86,7 +86,7 @@ def _check_schema(schema: Schema) -> None:
 
 def _check_unnamed_width(table: Table, schema: Schema) -> None:
     """An array with a column too many would otherwise be read with its columns shifted."""
-    width = len(table.names) - bool(schema.label and table.has(schema.label))
+    width = len(table.names) - sum(map(table.has, schema.label_sources))
     if schema.unnamed_columns and not table.has_header and width != schema.unnamed_columns:
         raise InputError(
             f"{table.file} has {width} unnamed columns beside any label, but the training data had "

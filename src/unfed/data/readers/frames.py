@@ -59,8 +59,9 @@ def flat_labels(labels: NDArray[Any], count: int, file: str) -> NDArray[Any]:
         )
     if labels.size != count:
         raise InputError(
-            f"{file} has labels of shape {labels.shape}, several for each example. unfed predicts one "
-            "class an example, so it cannot use multi-label or one-hot labels. Give shape (N,) or (N, 1)."
+            f"{file} has labels of shape {labels.shape}, several for each example. Arrays take one "
+            "class an example, so give shape (N,) or (N, 1). For multi-label data, give a table with a column "
+            "for each label."
         )
     return labels.reshape(count)
 

@@ -37,7 +37,9 @@ def file_errors() -> Iterator[None]:
 
 def open_table(source: Source, schema: Schema, number_type: NumberType | None = None) -> Table:
     """The schema's column names help to find the header. `number_type` only makes it quicker."""
-    expected = [name for name in (schema.label, schema.id, *schema.numbers, *schema.categories) if name]
+    expected = [
+        name for name in (*schema.label_sources, schema.id, *schema.numbers, *schema.categories) if name
+    ]
     if isinstance(source, Path):
         table = read_file(source, Wanted(expected), number_type)
     elif isinstance(source, tuple):

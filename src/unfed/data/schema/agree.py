@@ -41,14 +41,16 @@ def agree(profiles: Mapping[str, Profile]) -> Agreement:
     label = _shared_name({site: profile.label for site, profile in profiles.items()}, "label")
     id = _shared_name({site: profile.id for site, profile in profiles.items()}, "id")
     notes = [f"The label {text} counts as {name}." for text, name in synonyms.items()]
-    notes = notes or on_labels(profiles, classes)
+    notes = notes or ([] if first.label_columns else on_labels(profiles, classes))
     notes += [note for site, profile in profiles.items() for note in on_rows(profile, site)]
     left_out = _excluded(profiles, label, id)
     if first.kind == "table":
         inputs = _agree_on_columns(profiles, id, left_out, notes)
     else:
         inputs = agree_on_images(profiles, left_out, notes)
-    settings = first.model_dump(include={"kind", "missing", "exclude", "train_without_id"})
+    settings = first.model_dump(
+        include={"kind", "missing", "exclude", "train_without_id", "label_columns", "label_separator"}
+    )
     settings["labels"] = first.labels | synonyms
     settings["sites"] = _conventions(profiles)
     schema = Schema(classes=classes, label=label, id=id, **settings | inputs)
@@ -65,6 +67,11 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
         )
     if schema.id and not profile.id:
         raise InputError(f"{site} has no id column {schema.id!r}. Add it, so that its people can be erased.")
+    if profile.label_separator and not schema.multi_label:
+        raise InputError(
+            f"{site} has several labels in a cell, and this project's model takes one a row. Give each row one, "
+            "or map such a combination to a class under data.labels."
+        )
     [profile] = with_known_labels({site: profile}, schema.classes).values()
     remedy = "map it to a class under [data.labels], or add it with `unfed redefine --add`"
     refuse_rare_labels({site: profile}, remedy)

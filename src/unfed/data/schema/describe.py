@@ -1,7 +1,6 @@
 """A site's profile, worked out beside its data."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,18 @@ from unfed.data.parsing.names import column_key, named_like_persons_id
 from unfed.data.readers.sources import file_errors
 from unfed.data.readers.table import Table
 from unfed.data.records import Source
+from unfed.data.schema.describe_answers import count_answers
 from unfed.data.schema.profile import COMMON, Profile, RareLabel
 from unfed.data.schema.profiling import count_people, people_of, profile_columns, varied_type
 from unfed.errors import InputError
 
-_INHERITED = {"labels", "missing", "exclude", "train_without_id"}
+_INHERITED = {"labels", "missing", "exclude", "train_without_id", "label_columns", "label_separator"}
 
 
 @file_errors()
 def describe(source: Source, given: Schema) -> Profile:
     """`given` is what has been stated or agreed so far. Without a label, a column named so is taken."""
-    stated = given.model_dump(include={"label", "id", *Conventions.model_fields, *_INHERITED})
+    stated = given.model_dump(include={"label", "id", "blank_labels", *Conventions.model_fields, *_INHERITED})
     draft = Schema(kind="table", classes=(), **stated)
     dataset = open_dataset(source, draft, "site", number_type=varied_type(draft))
     examples, labels, ids, table = dataset.examples, dataset.labels, dataset.ids, dataset.table
@@ -38,8 +38,18 @@ def describe(source: Source, given: Schema) -> Profile:
     people = people_of(table, ids, labels.name) if table else None
     # A guess at the id may hold back a category, but only a person's id may stop `init`.
     sure = people is not None and (ids is not None or named_like_persons_id(people.name))
+    # `classes` may hold the digest of a label that is rare here, but not over all sites.
+    named = {*given.classes, *map(label_digest, (*given.classes, *given.labels.values()))}
+    if table and not draft.label_columns:
+        separator = draft.label_separator or _separator(table, labels, draft, named)
+        draft = draft.model_copy(update={"label": labels.name, "label_separator": separator})
     fields = draft.model_dump(include=_INHERITED)
-    fields |= _count_labels(dataset, labels, people if sure else None, draft, given)
+    label_notes: list[str] = []
+    if table and draft.multi_label:
+        counts, label_notes = count_answers(table, people if sure else None, draft, named)
+        fields |= counts
+    else:
+        fields |= _count_labels(dataset, labels, people if sure else None, draft, given, named)
     if ids is not None:
         if ids.name == labels.name:
             raise InputError(f"{examples.file}: {ids.name!r} cannot be both the label and the id.")
@@ -47,9 +57,10 @@ def describe(source: Source, given: Schema) -> Profile:
     if table:
         unwanted = set(map(column_key, draft.exclude))
         excluded = [name for name in table.names if column_key(name) in unwanted]
-        fields |= {"label": labels.name, "passed_over": table.notes, "excluded": excluded}
+        fields |= {"label": draft.label, "passed_over": (*table.notes, *label_notes), "excluded": excluded}
     if isinstance(examples, Table):
-        inputs = [name for name in examples.names if name not in (labels.name, fields.get("id"), *excluded)]
+        taken = (*(examples.column(name).name for name in draft.label_sources), fields.get("id"), *excluded)
+        inputs = [name for name in examples.names if name not in taken]
         fields |= profile_columns(examples, inputs, people, draft, agreed=given)
         return Profile(kind="table", rows=len(labels), **fields)
     from unfed.data.images.decoding import profile_images
@@ -58,7 +69,12 @@ def describe(source: Source, given: Schema) -> Profile:
 
 
 def _count_labels(
-    dataset: Dataset, labels: pl.Series, people: pl.Series | None, draft: Schema, given: Schema
+    dataset: Dataset,
+    labels: pl.Series,
+    people: pl.Series | None,
+    draft: Schema,
+    given: Schema,
+    named: set[str],
 ) -> dict[str, Any]:
     """The fields of a `Profile` on labels: the rows of those that may be quoted, and those too rare for that."""
     file, column = dataset.examples.file, labels.name
@@ -66,9 +82,6 @@ def _count_labels(
     def place(position: int) -> str:
         return dataset.table.place(labels, position) if dataset.table else f"{file}, image {position + 1}"
 
-    # `classes` may hold the digest of a label that is rare here, but not over all sites.
-    named = {*given.classes, *map(label_digest, (*given.classes, *given.labels.values()))}
-    _check_one_label_a_row(labels, draft, named, place)
     codes, names = code_labels(labels, draft, file)
     counts = np.bincount(codes[codes >= 0], minlength=len(names))
     if not names:
@@ -92,13 +105,11 @@ def _count_labels(
     return {"label_counts": common, "rare_labels": rare}
 
 
-def _check_one_label_a_row(
-    column: pl.Series, draft: Schema, named: set[str], place: Callable[[int], str]
-) -> None:
-    """A bar always joins labels. A comma or the like does so only between labels that also stand alone."""
+def _separator(table: Table, column: pl.Series, draft: Schema, named: set[str]) -> str | None:
+    """A bar always joins labels. A comma or the like may, between labels that also stand alone: the user must say."""
     cells = spellings(column)
     if not cells.cells.str.contains(r"[|,;+&/]").any():
-        return
+        return None
     labels = [label or "" for label in resolve(cells.cells.to_list(), draft)]
     alone = {label_key(label.strip("[]'\" ")) for label in labels}
 
@@ -107,8 +118,13 @@ def _check_one_label_a_row(
         several = len(parts) > 1 and all(parts) and label_digest(label) not in named
         return several and ("|" in label or alone.issuperset(parts))
 
-    if (joined := pl.Series(list(map(joins_labels, labels)))).any():
+    joined = pl.Series(list(map(joins_labels, labels)))
+    if (joined & cells.cells.str.contains("|", literal=True)).any():
+        return "|"
+    if joined.any():
         raise InputError(
-            f"{place(cells.first_row(joined))}: this looks like several labels, and several labels a row "
-            "are not supported yet. Give each row one. To make such a combination a class, map it under data.labels."
+            f"{table.place(column, cells.first_row(joined))}: this looks like several labels. If it is, put | "
+            "between them, or name a comma or semicolon with --set data.label_separator. To make such a "
+            "combination a class, map it under data.labels."
         )
+    return None

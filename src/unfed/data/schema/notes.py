@@ -14,7 +14,8 @@ def listed(items: Iterable[str]) -> str:
 
 def on_rows(profile: Profile, site: str) -> list[str]:
     notes = [f"At {site}, {note}" for note in profile.passed_over]
-    if unlabelled := profile.rows - sum(profile.label_counts.values()):
+    several = profile.label_columns or profile.label_separator
+    if not several and (unlabelled := profile.rows - sum(profile.label_counts.values())):
         notes.append(f"At {site}, {unlabelled:,} of {profile.rows:,} rows have no label.")
     if profile.rows_without_id:
         fate = (

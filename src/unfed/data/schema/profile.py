@@ -62,6 +62,8 @@ class Profile(BaseModel):
     rare_labels: dict[str, RareLabel] = {}
     """The labels that too few people have to be quoted, by `label_digest`. They are not in `label_counts`."""
     label: str | None = None
+    label_separator: Literal["|", ";", ","] | None = None
+    label_columns: tuple[str, ...] = ()
     id: str | None = None
     rows_without_id: int = 0
     columns: tuple[ColumnProfile, ...] = ()

@@ -40,7 +40,10 @@ _SHOWS_MARK = re.compile(r"(?m)[.,]([0-9]{1,2}|[0-9]{4,})$")
 
 def varied_type(schema: Schema) -> NumberType:
     """Parse a column as floats if it starts with many different numbers. Labels, ids and codes keep their text."""
-    keys = {*LABEL_NAMES, *(column_key(name) for name in (schema.label, schema.id, *schema.exclude) if name)}
+    keys = {
+        *LABEL_NAMES,
+        *(column_key(name) for name in (*schema.label_sources, schema.id, *schema.exclude) if name),
+    }
 
     def number_type(name: str, cells: Sequence[str]) -> pl.DataType | None:
         if column_key(name) in keys or named_like_id(name) or not quick_to_parse(cells, schema):

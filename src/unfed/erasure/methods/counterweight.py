@@ -65,7 +65,8 @@ def _lasting(context: Context, model: Model, pull: Array, rows: Rows) -> Array:
 def _training_time(context: Context) -> float:
     """Σ of the learning rate over the logged steps, for a site of the size that the average row is at."""
     assert context.update_log is not None
-    sizes = context.cohort.class_counts(context.cohort.sites, context.untouched.classes).sum(1)
+    cohort = context.cohort
+    sizes = np.array([sum(cohort.statuses[site].training_rows.values()) for site in cohort.sites], float)
     trainings = [
         STRATEGIES[spec.settings.strategy].local_training(spec.settings, spec.number)
         for spec in context.specs[context.update_log.first_round - 1 :]

@@ -34,6 +34,8 @@ def every_update(context: Context) -> str | None:
 
 
 def forgotten_rows(context: Context) -> str | None:
+    if context.scope.classes and context.cohort.view.schema.multi_label:
+        return "it unlearns a class's rows, and here those rows stay for their other labels"
     least, statuses = context.cohort.view.min_group, context.cohort.statuses.values()
     if not any(status.forgotten_training_rows >= least for status in statuses):
         return f"it needs a site that still holds at least {least} training rows of what is to be erased"

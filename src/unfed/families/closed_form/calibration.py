@@ -31,11 +31,12 @@ def calibrate(
 ) -> tuple[int, Model]:
     """The candidate with the least loss, after its handicap, and that model calibrated.
 
-    `counts` are the training rows by class. Where no site has enough validation rows, the handicaps
+    `counts` are the training rows' `Target.counts`. Where no site has enough validation rows, the handicaps
     decide, and the model gets only the class prior.
     """
-    prior = np.concatenate([[1], np.log(np.maximum(counts / counts.sum(), _NEVER))])
-    stiffness = np.array([_SCALE_SPREAD, *[_BIAS_SPREAD] * len(counts)]) ** -2
+    shares, classes = counts / np.maximum(counts.sum(0), _NEVER), counts.shape[-1]
+    prior = np.concatenate([[1], cohort.view.target.as_logits(np.log(np.maximum(shares, _NEVER)))])
+    stiffness = np.array([_SCALE_SPREAD, *[_BIAS_SPREAD] * classes]) ** -2
     best, losses = np.tile(prior, (len(models), 1)), np.full(len(models), np.inf)
     trials, running = best.copy(), np.arange(len(models))
     trials[:, 0] = _FIRST_SCALE
@@ -61,7 +62,7 @@ def calibrate(
         if not len(running):
             break
     chosen = int(np.argmin(losses))
-    weight, bias = head.split(features_of(cohort.view), models[chosen].weights, len(counts))
+    weight, bias = head.split(features_of(cohort.view), models[chosen].weights, classes)
     scale, biases = best[chosen, 0], best[chosen, 1:]
     weights = head.join(features_of(cohort.view), scale * weight, scale * bias + biases)
     return chosen, replace(models[chosen], weights=weights)

@@ -39,8 +39,10 @@ class _Card:
         [self.inputs] = settings.data.input_shape
         features = features_of(session.view())
         weight = head.split(features, model.weights, len(model.classes))[0].astype(float)
-        two, positive = len(weight) == 2, model.positive
-        weight = weight[[positive]] - weight[1 - positive] if two else weight - weight.mean(0)
+        if model.positive_class is not None:
+            weight = weight[[model.positive]] - weight[1 - model.positive]
+        elif not model.multi_label:
+            weight = weight - weight.mean(0)
         self.table = weight.reshape(len(weight), self.inputs, -1)
         kept = session.version.kept
         total = reduce(

@@ -34,7 +34,7 @@ from unfed.store.files import Files
 
 class ClosedForm(Family):
     kinds, title, offers = ("closed-form",), "closed-form", ("statistics",)
-    uses_all_cores = True
+    uses_all_cores = takes_several_labels = True
 
     @property
     def features(self) -> FixedFeatures:

@@ -36,7 +36,7 @@ def fit(
                 raise RefusedError("The sites' statistics can't be solved: they are no sums of products.")
             steps = np.abs(np.log10(np.array([*models]) / RIDGES[len(RIDGES) // 2]))
             at, model = calibrate(
-                cohort, [*models.values()], pooled.by_class[:, 0], _HANDICAP * steps, present
+                cohort, [*models.values()], pooled.by_class[..., 0], _HANDICAP * steps, present
             )
         except SilenceError as silence:
             silent |= silence.sites
@@ -67,7 +67,8 @@ def personal_models(
                     features_of(cohort.view), pooled.plus(own, weight - 1), shared.classes, [ridge]
                 ).values()
             # Its own class shares, with one row's worth of everyone's.
-            counts = own.by_class[:, 0] + pooled.by_class[:, 0] / pooled.by_class[:, 0].sum()
+            everyone = pooled.by_class[..., 0]
+            counts = own.by_class[..., 0] + everyone / np.maximum(everyone.sum(0), 1)
             steps = np.abs(np.arange(len(candidates)) - 1)
             personal[site] = calibrate(cohort, candidates, counts, _HANDICAP * steps, [site])[1]
         except SilenceError:

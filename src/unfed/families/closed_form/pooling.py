@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unfed.config.schema import ALL_ROWS
 from unfed.coordinator.cohort import Cohort
 from unfed.errors import RefusedError
 from unfed.families.closed_form.archive import TOTAL, Archive
 from unfed.families.closed_form.features.base import check_width
 from unfed.families.closed_form.features.choice import features_of
 from unfed.families.closed_form.gram import GramMatrix
+from unfed.families.closed_form.labels import LabelSums
 from unfed.families.closed_form.tasks import FeaturesInUse, GetFingerprints, Statistics
 from unfed.protocol.sums import Contribution, Report, Totals
 from unfed.runtime.tensors import Array
@@ -47,7 +49,7 @@ def fingerprints(cohort: Cohort) -> dict[str, dict[str, str]]:
 class Pooled:
     total: GramMatrix
     by_class: Array
-    """[class, 1 + feature]: the number of rows, and Σφ."""
+    """[class, 1 + feature]: the number of rows, and Σφ. With several labels, [no or yes, label, 1 + feature]."""
 
     def plus(self, other: "Pooled", weight: float) -> "Pooled":
         more = GramMatrix(other.total.used, weight * other.total.sums)
@@ -71,13 +73,24 @@ class Pool:
             )
         if silent := {*sites} - {*fingerprints(cohort)}:
             raise SilenceError(silent)
-        total, by_class = None, np.zeros((len(cohort.classes), 1 + self._features.width))
-        for name, line in zip(cohort.classes, by_class, strict=True):
+        groups = (ALL_ROWS,) if cohort.view.schema.multi_label else cohort.classes
+        total, by_class = None, np.zeros((len(groups), 1 + self._features.width))
+        for name, line in zip(groups, by_class, strict=True):
             if (gram := self._of_class(name, sites)) is not None:
                 total, line[:] = gram if total is None else total + gram, gram.first_line(len(line) - 1)
         if total is None:
             raise RefusedError("No site has a class with as many training rows as its minimum group.")
-        return Pooled(total, by_class)
+        return Pooled(
+            total, self._by_label(sites, total.used) if cohort.view.schema.multi_label else by_class
+        )
+
+    def _by_label(self, sites: Sequence[str], used: Array) -> Array:
+        cohort = self._cohort
+        task = LabelSums(cohort.view, cohort.classes, used)
+        totals = complete(cohort.federation.sum(dict.fromkeys(sites, task)))
+        sums = np.zeros((2, len(cohort.classes), 1 + self._features.width))
+        sums[..., np.r_[0, 1 + used]] = totals["sums"]
+        return sums
 
     def record(self) -> dict[str, LaneRecord]:
         """The hash and signature of each reply, as a round's lanes. They do not say which class a site has."""

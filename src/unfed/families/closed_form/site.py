@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unfed.config.schema import ALL_ROWS
 from unfed.families.closed_form.features.base import check_width
 from unfed.families.closed_form.features.choice import features_of
 from unfed.families.closed_form.features.encoding import encode
 from unfed.families.closed_form.features.head import check_fingerprint
 from unfed.families.closed_form.gram import GramMatrix
+from unfed.families.closed_form.labels import LabelSums, without_small_groups
 from unfed.families.closed_form.tasks import (
     Calibrate,
     FeaturesInUse,
@@ -41,8 +43,7 @@ _PANEL = 96
 def _fingerprints(site: Site, task: GetFingerprints) -> Fingerprints:
     """Erasing people changes every class's fingerprint, or the files that are new would show their class."""
     visible, view = site.see(task.view), task.view
-    classes = tuple(dict.fromkeys(name for name in visible.classes if name is not None))
-    sample = visible.sample(Rows(), classes)
+    sample = visible.by_group(classes := visible.labels.groups)
     hashes = visible.dataset.keyed_row_hashes()[sample.feed.rows]
     requests = np.frombuffer("".join(sorted(view.absent_people + view.forgotten_people)).encode(), np.uint8)
     large = [at for at, rows in enumerate(sample.counts) if rows >= max(1, site.setup.min_group)]
@@ -77,9 +78,26 @@ def _statistics(site: Site, task: Statistics) -> Contribution:
     return Contribution({"gram": gram.widened(task.used)}, salt=secrets.token_hex(16))
 
 
+@answers(LabelSums)
+def _label_sums(site: Site, task: LabelSums) -> Contribution:
+    features, used = features_of(task.view), _used(site, task.view, ALL_ROWS)
+    sample, size = site.see(task.view).sample(Rows(), task.labels), int(used.sum())
+    if len(sample) < max(1, site.setup.min_group):
+        return Contribution()
+    labels = sample.target.encode(without_small_groups(sample.targets, site.setup.min_group), sample.classes)
+    own, length = torch.zeros((labels.shape[1], size), dtype=torch.float64), max(1, _HELD // size)
+    for run in (slice(start, start + length) for start in range(0, len(sample), length)):
+        blocks = encode(features, sample.take(run).feed, lambda codes: features.expand(codes, used)[:, :size])
+        own.addmm_(torch.from_numpy(labels[run]).double().T, torch.cat(blocks).cpu().double())
+    _, there, here = np.intersect1d(task.used, np.flatnonzero(used), return_indices=True)
+    sums = np.zeros((labels.shape[1], 1 + len(task.used)))
+    sums[:, 0], sums[:, 1 + there] = labels.sum(0), own.numpy()[:, here]
+    return Contribution({"sums": sums.reshape(2, sample.classes, -1)})
+
+
 def _runs(site: Site, view: View, name: str, length: int) -> list[Feed]:
     """The retained training rows of that class, so many at a time; or none, below the minimum group."""
-    sample = site.see(view).sample(Rows(), (name,))
+    sample = site.see(view).by_group((name,))
     if len(rows := sample.feed.rows[sample.targets == 0]) < max(1, site.setup.min_group):
         return []
     return [Feed(sample.feed.features, rows[start : start + length]) for start in range(0, len(rows), length)]

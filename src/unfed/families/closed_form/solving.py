@@ -11,6 +11,7 @@ import torch
 
 from unfed.families.closed_form.features import head
 from unfed.families.closed_form.features.base import FixedFeatures
+from unfed.families.closed_form.labels import discriminants
 from unfed.families.closed_form.pooling import Pooled
 from unfed.models.model import Model
 from unfed.runtime.parallel import spread
@@ -23,6 +24,8 @@ def solve(
 
     One that is too weak to be solved in double precision is left out.
     """
+    if pooled.by_class.ndim == 3:
+        return _solve_labels(features, pooled, classes, ridges)
     used, counts = pooled.total.used, pooled.by_class[:, 0]
     square, rows = pooled.total.square(), counts.sum()
     mean, covariance = square[0, 1:] / rows, square[1:, 1:]
@@ -44,6 +47,29 @@ def solve(
         weight = weight.astype(np.float32)
         bias = -(weight * (mean + offsets / 2)).sum(1)
         return Model(head.join(features, features.widen(weight, used), bias), features.scaler, classes)
+
+    models = spread(one, ridges, together=True)
+    return {ridge: model for ridge, model in zip(ridges, models, strict=True) if model is not None}
+
+
+def _solve_labels(
+    features: FixedFeatures, pooled: Pooled, labels: tuple[str, ...], ridges: Sequence[float]
+) -> dict[float, Model]:
+    used, rows = pooled.total.used, pooled.total.sums[0]
+    square = pooled.total.square() / rows
+    mean, covariance = square[0, 1:], square[1:, 1:]
+    covariance -= np.outer(mean, mean)
+    penalty = torch.from_numpy(features.penalty(used, mean, covariance))
+
+    def one(ridge: float) -> Model | None:
+        factor, failed = torch.linalg.cholesky_ex(
+            torch.from_numpy(covariance).add(penalty, alpha=ridge / rows)
+        )
+        if failed:
+            return None
+        weight, bias = discriminants(factor, pooled.by_class[..., np.r_[0, 1 + used]])
+        weights = head.join(features, features.widen(weight, used), bias)
+        return Model(weights, features.scaler, labels, multi_label=True)
 
     models = spread(one, ridges, together=True)
     return {ridge: model for ridge, model in zip(ridges, models, strict=True) if model is not None}

@@ -19,6 +19,5 @@ def with_classes(cohort: Cohort, model: Model, sources: Mapping[str, Sequence[st
     mix = np.array([[old in olds for old in model.classes] for olds in sources.values()], float)
     mix /= np.maximum(mix.sum(1, keepdims=True), 1)
     weights = network_of(cohort.view, model.classes).remix_outputs(model.weights, mix)
-    return Model(
-        weights, model.scaler, (*sources,), positive=positive_index(cohort, (*sources,), cohort.sites)
-    )
+    positive = positive_index(cohort, (*sources,), cohort.sites)
+    return Model(weights, model.scaler, (*sources,), positive=positive, multi_label=model.multi_label)

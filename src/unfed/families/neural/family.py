@@ -34,7 +34,7 @@ _FOR_IMAGES = ("cnn", "cnn-fedkper", "resnet18", "vit")
 
 class Neural(Family):
     kinds, title, offers = ("mlp", *_FOR_IMAGES), "a network", ("gradients", "standbys")
-    incremental = seeded = True
+    incremental = seeded = takes_several_labels = True
 
     @classmethod
     def variants(cls, data: str) -> dict[str, dict[str, Any]]:

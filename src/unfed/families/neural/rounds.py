@@ -165,7 +165,9 @@ def _start(cohort: Cohort, lane: Lane, members: Sequence[str], seed: int) -> Non
     lane.sites.update(members)
     if lane.model is None:
         weights = network_of(cohort.view, cohort.classes).initial_weights(key(seed, lane.variant))
-        lane.model = Model(weights, scaler(cohort, members), cohort.classes)
+        lane.model = Model(
+            weights, scaler(cohort, members), cohort.classes, multi_label=cohort.view.schema.multi_label
+        )
 
 
 def _priors(
@@ -175,7 +177,7 @@ def _priors(
     sampled = min(settings.sites_per_round or len(members), len(sites))
     return cohort.once(
         (settings.strategy, sites, model.classes, sampled),
-        lambda: STRATEGIES[settings.strategy].priors(cohort.class_counts(sites, model.classes), sampled),
+        lambda: STRATEGIES[settings.strategy].priors(cohort.outcome_counts(sites, model.classes), sampled),
     )
 
 

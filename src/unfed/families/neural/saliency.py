@@ -37,7 +37,7 @@ def heatmaps(architecture: Architecture, model: Model, images: Array, target: st
             module = ModuleStack(architecture, torch.tensor(model.weights)[None]).module
             logits, features = _run(module, _inputs(model, images[start : start + _BATCH]))
             probabilities = model.probabilities(logits.detach().numpy())
-            predicted = model.decide(probabilities)
+            predicted = model.target.foremost(model, probabilities)
             rows = np.arange(len(predicted))
             chosen = (
                 np.full_like(predicted, model.classes.index(target)) if target in model.classes else predicted

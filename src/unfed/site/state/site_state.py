@@ -12,12 +12,14 @@ import safetensors
 
 from unfed.config.categories import without_categories
 from unfed.data.parsing.labels import label_key
+from unfed.data.records import rows_with
 from unfed.errors import RefusedError
 from unfed.models.model import Model
 from unfed.protocol.messages import Purge, Purged
 from unfed.protocol.view import View
 from unfed.runtime.durable import sync_folder
 from unfed.runtime.tensors import Array
+from unfed.site.labelling import without_labels
 from unfed.site.state.folder import KEY_ID, SiteFolder, from_tensor, to_tensor
 from unfed.site.state.lists import IdHashes, Lists
 
@@ -134,9 +136,12 @@ class SiteState:
         if (manifest := self.manifest()) is None:
             return False
         erased = self.lists.barred(self.lists.erased(), shared_ids=order.shared_ids).exact
+        labels, names = without_labels(manifest.labels, manifest.label_names, order.erased_labels)
+        if names != manifest.label_names:
+            self.save_manifest(manifest := replace(manifest, labels=labels, label_names=names))
         keys = set(map(label_key, order.erased_labels))
         codes = [code for code, name in enumerate(manifest.label_names) if label_key(name) in keys]
-        kept = ~np.isin(manifest.people.exact, erased) & ~np.isin(manifest.labels, codes)
+        kept = ~np.isin(manifest.people.exact, erased) & ~rows_with(manifest.labels, codes)
         if kept.all() and not np.isin(manifest.former_people.exact, erased).any():
             return False
         # After an approximate erasure of a class, its people may still ask to be erased.

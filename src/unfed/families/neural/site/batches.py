@@ -28,7 +28,7 @@ class Schedule:
     """[step, row]: positions in `feed.rows`."""
     shares: Array
     teacher: Array | None = None
-    """[position, class]: log-probabilities to distil."""
+    """[position, outcome]: log-probabilities to distil."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ class Chunk:
     """How many lanes are still running, at each step."""
     inputs: Tensor
     labels: Tensor
-    """[lane, step, class, row]: each real row's share of its batch, at its true class."""
+    """[lane, step, outcome, row]: each real row's share of its batch, at its true outcomes."""
     teacher: Tensor | None
+    shares: Array
+    """[lane, step, row]: as in `Schedule`."""
 
     def batches(self, pads: bool, *others: Tensor) -> Iterator[tuple[int, Sequence[Tensor]]]:
         """Each step's number of lanes, with its inputs and its slices of `others`."""
         steps = zip(self.inputs.unbind(1), *(other.unbind(1) for other in others), strict=True)
-        sizes = None if pads else (self.labels[0].sum(1) > 0).sum(1).tolist()
+        sizes = None if pads else (self.shares[0] > 0).sum(1).tolist()
         for step, (lanes, tensors) in enumerate(zip(self.lanes, steps, strict=True)):
             if sizes is not None:
                 size = max(sizes[step], 2)  # batch normalisation can't do with one row
@@ -88,8 +90,11 @@ def chunks(schedules: Sequence[Schedule], target: Target, classes: int) -> Itera
         numbers = len(running) * width * max(prod(features.shape[1:]), classes)
         steps = min(max(1, _CHUNK_NUMBERS // numbers), int(ends[0]) - start)
         shares = np.zeros((len(running), steps, width), np.float32)
-        targets = np.zeros(shares.shape, np.int64)
-        teacher = None if running[0].teacher is None else np.zeros((*shares.shape, classes), np.float32)
+        first = running[0]
+        targets = np.zeros(shares.shape + first.targets.shape[1:], first.targets.dtype)
+        teacher = (
+            None if first.teacher is None else np.zeros(shares.shape + first.teacher.shape[1:], np.float32)
+        )
         feeds = []
         for lane, schedule in enumerate(running):
             picks = schedule.picks[start : start + steps]
@@ -99,11 +104,12 @@ def chunks(schedules: Sequence[Schedule], target: Target, classes: int) -> Itera
             if teacher is not None and schedule.teacher is not None:
                 teacher[lane, : len(picks)] = schedule.teacher[picks]
         inputs = gather(feeds, [schedule.scaler for schedule in running], steps * width)
-        labels = target.encode(targets, classes, rows_last=True) * shares[:, :, None]
+        labels = target.encode_rows_last(targets, classes) * shares[:, :, None]
         yield Chunk(
             (ends > np.arange(start, start + steps)[:, None]).sum(1).tolist(),
             inputs.unflatten(1, (steps, width)),
             torch.from_numpy(labels).to(inputs.device),
             None if teacher is None else torch.from_numpy(teacher).to(inputs.device).mT.contiguous(),
+            shares,
         )
         start += steps

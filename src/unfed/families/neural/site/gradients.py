@@ -52,7 +52,9 @@ def _sum(
     total, batch = torch.zeros_like(whole), torch.empty_like(whole)
     parts = by_leaf(stacked, batch)
     for chunk in chunks(schedules, models[0].target, architecture.outputs):
-        for _, (inputs, labels) in chunk.batches(stacked.pads, soft_labels(chunk, task.distillation)):
+        for _, (inputs, labels) in chunk.batches(
+            stacked.pads, soft_labels(chunk, models[0].target, task.distillation)
+        ):
             for _ in range(task.draws):
                 if task.zeroed:
                     kept = random.random(whole.shape[1], np.float32) >= task.zeroed

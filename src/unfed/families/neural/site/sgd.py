@@ -16,11 +16,11 @@ def distillation_weight(chunk: Chunk, cap: float) -> Tensor:
     return (loss + 1e-8).reciprocal().clamp(max=cap)
 
 
-def soft_labels(chunk: Chunk, distillation: Tensor | float = 0.0) -> Tensor:
+def soft_labels(chunk: Chunk, target: Target, distillation: Tensor | float = 0.0) -> Tensor:
     """The loss is linear in its labels, so these add KL(teacher ‖ model) to it, but for a constant."""
     if chunk.teacher is None:
         return chunk.labels
-    return chunk.labels + distillation * chunk.labels.sum(2, keepdim=True) * chunk.teacher.exp()
+    return chunk.labels + distillation * target.weights(chunk.labels) * chunk.teacher.exp()
 
 
 def by_leaf(models: Stack, flat: Tensor) -> list[Tensor]:

@@ -52,10 +52,10 @@ class Job:
         if self.lane.prior is None:
             return None
         prior = self.lane.prior
-        shares = (self.sample.counts + prior) / (len(self.sample) + 1)
+        shares = (self.sample.counts + prior) / (self.sample.counts.sum(0) + 1)
         # A class that no site has is left unadjusted, so that training goes on pushing its logit down.
         ratios = np.divide(shares, prior, out=np.ones_like(shares), where=prior > 0)
-        return np.asarray(np.log1p(self.lane.adjustment * (ratios - 1)), np.float32)
+        return np.asarray(self.target.as_logits(np.log1p(self.lane.adjustment * (ratios - 1))), np.float32)
 
 
 def train(jobs: Sequence[Job]) -> list[LocalResult]:
@@ -148,7 +148,9 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], local: L
     running = len(jobs)
     for chunk in chunks(schedules, target, architecture.outputs):
         labels = soft_labels(
-            chunk, distillation_weight(chunk, local.distillation_cap) if local.distillation_cap else 0.0
+            chunk,
+            target,
+            distillation_weight(chunk, local.distillation_cap) if local.distillation_cap else 0.0,
         )
         for lanes, (inputs, batch_labels) in chunk.batches(models.pads, labels):
             if lanes < running:  # a lane with fewer rows has taken its last step
@@ -185,7 +187,7 @@ def _accuracies(models: Stack, jobs: list[Job], samples: Sequence[Sample | None]
         for job, sample in zip(jobs, samples, strict=True)
     ]
     return [
-        int(np.count_nonzero(jobs[0].target.right(z, sample.targets))) / len(sample) if len(sample) else None
+        float(jobs[0].target.right(z, sample.targets).sum()) / len(sample) if len(sample) else None
         for z, sample in zip(_adjusted_logits(models, jobs, given), given, strict=True)
     ]
 

@@ -22,7 +22,6 @@ from unfed.site.dataset import VisibleRows
 from unfed.site.handlers import HANDLERS, Batch, answers
 from unfed.site.scoring import keep_personal_model, outputs
 from unfed.site.site import Site
-from unfed.targets.metrics import calibrated
 
 
 def _train(batch: Batch[Train]) -> Iterator[Contribution]:
@@ -94,4 +93,4 @@ def _calibrated_here(visible: VisibleRows, model: Model) -> Model:
     if len(visible.sample(Rows("validation"), model.classes)) < visible.view.min_group:
         return model
     [(_, sample, logits)] = outputs(visible, [model], Rows("validation"))
-    return calibrated(model, model.target.measure(model, logits, sample.targets))
+    return model.target.calibrated(model, model.target.measure(model, logits, sample.targets))

@@ -56,7 +56,7 @@ class FedAvg:
         return result.rows
 
     def priors(self, counts: Array, sampled: int) -> Priors | None:
-        """For logit adjustment: from [site, class] training rows, and how many sites take part in a round."""
+        """For logit adjustment: from each site's `Target.counts`, and how many sites take part in a round."""
         return None
 
 

@@ -26,6 +26,8 @@ class FedKPerPrior(FedKPer):
         return _information(result.rows, result.label_entropy)
 
     def priors(self, counts: Array, sampled: int) -> Priors:
+        if counts.ndim == 3:
+            return self._of_labels(counts, sampled)
         rows, pooled = counts.sum(1), counts.sum(0) + 1.0
         shares = counts / rows[:, None]
         entropies = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(1) / np.log(counts.shape[1])
@@ -33,6 +35,19 @@ class FedKPerPrior(FedKPer):
         resting = (1 - sampled / len(rows)) * float(typical)
         pooled = np.where(counts.any(0), pooled / pooled.sum(), 0)
         return Priors(pooled, min(1.0, overlap(counts) / _ENOUGH_OVERLAP), resting)
+
+    def _of_labels(self, counts: Array, sampled: int) -> Priors:
+        """Each of several labels is a two-class problem, among the sites that assess it."""
+        pooled, each = np.zeros(counts.shape[1:]), []
+        for at in np.flatnonzero(counts.any((0, 1))):
+            label = counts[counts[:, :, at].any(1), :, at]
+            each.append(self.priors(label, len(label)))
+            pooled[:, at] = each[-1].pooled
+        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+        entropies = -(shares * np.log2(np.where(shares > 0, shares, 1))).sum(1).mean(1)
+        typical = sampled * np.mean([*map(_information, counts.sum(1).max(1), entropies)])
+        adjustment = min((priors.adjustment for priors in each), default=0.0)
+        return Priors(pooled, adjustment, (1 - sampled / len(counts)) * float(typical))
 
 
 def _information(rows: float, label_entropy: float) -> float:
