@@ -122,7 +122,7 @@ def interrupt(what, done, total):
     raise KeyboardInterrupt
 
 
-def interrupted(made, **request):
+def interrupted(made, engine=None, **request):
     """Leaves the request pending."""
     with pytest.raises(KeyboardInterrupt):
-        Project(made.folder, progress=interrupt).forget(method="retrain", **request)
+        Project(made.folder, engine=engine, progress=interrupt).forget(method="retrain", **request)

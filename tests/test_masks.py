@@ -1,17 +1,22 @@
 """Masked sums: the same models as without, nothing unmasked on the wire, and sites that hold the coordinator to it."""
 
 import logging
+import secrets
+import shutil
+from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import data_file, entries, id_list, project, same, table, tables, trained, write
+from made_up import data_file, entries, id_list, interrupted, project, same, table, tables, trained, write
 
 from unfed import InputError, Project, RefusedError
+from unfed.config import file as config_file
 from unfed.config.permissions import Permission
 from unfed.families.neural.tasks import Train
 from unfed.protocol import wire
@@ -33,16 +38,20 @@ class Consortium:
         self.allows, self.by_site, self.replies, self.tasks = allows, by_site, [], []
         self.alter = lambda site, task: task
         self.loses = lambda site, task: False
-        self.dead = set()
+        self.dead, self.keys = set(), defaultdict(lambda: secrets.token_hex(32))
 
     def __call__(self, setups):
-        self.setups, self.faults = {setup.name: setup for setup in setups}, {}
+        # Out of the project's folder, as on machines of their own.
+        self.setups = {
+            one.name: replace(one, folder=Path(f"{one.folder.parents[2]}-sites", one.name)) for one in setups
+        }
+        self.faults = {}
         self.gates = {name: self.start(name) for name in self.setups}
         return self
 
     def start(self, name):
         allows = frozenset(map(Permission, self.by_site.get(name, self.allows)))
-        setup = replace(self.setups[name], independent=True, allows=allows, new_key=None)
+        setup = replace(self.setups[name], independent=True, allows=allows, new_key=self.keys[name])
         setup.folder.parent.mkdir(parents=True, exist_ok=True)
         return Gate(setup, *(setup.folder.with_suffix(suffix) for suffix in (".log", ".erased")))
 
@@ -56,6 +65,10 @@ class Consortium:
                 self.faults[site] = str(reply)
             else:
                 yield site, reply
+
+    def lose_state(self, site):
+        shutil.rmtree(self.setups[site].folder)
+        del self.keys[site]
 
     def wait_for(self, sites, seconds):
         return self.dead.isdisjoint(sites)
@@ -95,11 +108,11 @@ def test_masks_cancel_to_the_very_total_of_a_plain_sum(precision, rows):
     part = Numbers(None, masking=Masking(1, {}, wide=True))
     vars(part)["quantities"] = quantities = {"x": Quantity((3,), precision)}
     sites = [str(at) for at in range(len(rows))]
-    secrets = {pair: bytes([at]) * 32 for at, pair in enumerate(combinations(sites, 2))}
+    shared = {pair: bytes([at]) * 32 for at, pair in enumerate(combinations(sites, 2))}
     summed, expected, totals = np.zeros(part.masked_length, np.int64), Totals(quantities), Totals(quantities)
     for site, row in zip(sites, rows, strict=True):
         bare = stream.quantised(part, {"x": np.array(row)})
-        own = {peer: secrets[min(site, peer), max(site, peer)] for peer in sites if peer != site}
+        own = {peer: shared[min(site, peer), max(site, peer)] for peer in sites if peer != site}
         stream.add_masks(words := bare.copy(), site, own, b"one sum")
         assert not own or (words != bare).all()
         summed += words
@@ -134,7 +147,7 @@ def test_one_process_can_rehearse_them(tmp_path, plain):
     made = project(tmp_path / "p", privacy__secure_sums=True)
     result = made.train()
     assert result.privacy.secure_sums and not result.standbys and same(made, plain)
-    with pytest.raises(RefusedError, match=r'privacy\.allow = \["footprints"\]'):
+    with pytest.raises(RefusedError, match="not every site allows them"):
         made.forget(sites="a", method="llmu-c")
     allowed = trained(tmp_path / "q", privacy__secure_sums=True, privacy__allow="standbys")
     assert allowed.forget(sites="a").method == "standby" and made.forget(sites="a").method == "retrain"
@@ -246,14 +259,52 @@ def test_a_replay_uses_the_cohorts_from_before_a_join(tmp_path):
     assert same(*both)
 
 
+def test_a_round_without_a_site_whose_request_was_withdrawn_can_be_replayed(tmp_path):
+    made = trained(tmp_path / "p", tables("abcd"), engine=(sites := Consortium()), training__rounds=1)
+    interrupted(made, sites, sites="c")
+    made.train(settings={"training.rounds": 2})
+    made.withdraw(1)
+    assert made.forget(sites="a").exact
+
+
+def test_neither_a_leaver_with_a_new_key_nor_lack_of_consent_to_sampling_holds_up_an_erasure(tmp_path):
+    sites = Consortium("sampling")
+    made = trained(tmp_path / "p", tables("abcd"), engine=sites, training__sites_per_round=2)
+    sites.allows = ()
+    sites.lose_state("d")
+    assert "every site in each round" in " ".join(made.forget(sites="d", dry_run=True).notes)
+    made.forget(sites="d")
+    assert same(made, trained(tmp_path / "q"))
+
+
+def test_a_founder_that_is_left_alone_is_named(tmp_path):
+    made = trained(tmp_path / "p", tables("ab"), engine=Consortium(), training__rounds=1)
+    made.join(write(tmp_path / "late", {"c": table("c")}))
+    made.train(settings={"training.rounds": 2})
+    assert "only b was left" in " ".join(made.forget(sites="a").notes)
+
+
+def test_a_site_that_never_finished_joining_can_be_dropped_with_consent(tmp_path):
+    sites = Consortium()
+    made = project(tmp_path / "p", engine=sites)
+    sites.loses = in_round(1, "c")
+    with pytest.raises(RefusedError, match="needs every site"):
+        made.train()
+    config_file.remove_site(made.folder, "c")
+    with pytest.raises(RefusedError, match=r"leaves out c.*--allow absences"):
+        made.train()
+    sites.allows = ("absences",)
+    assert made.train().rounds == 4
+
+
 def test_what_one_site_alone_would_show_needs_its_consent(tmp_path):
     sites = Consortium()
     made = trained(tmp_path / "p", engine=sites, training__rounds=1, audit__references=2)
-    with pytest.raises(RefusedError, match=r"rehearsal.*operator of c .*--allow alone"):
+    with pytest.raises(RefusedError, match=r"rehearsal.*operators of a, b, c .*--allow alone"):
         made.compare(sites="c", methods=["finetune"])
     erasure = made.forget(sites="c", audit="full")
     assert erasure.forget_accuracy is None and "--allow alone" in erasure.evidence.tests[-1].why
-    sites.by_site = {"b": ("alone",)}
+    sites.allows = ("alone",)
     assert made.compare(sites="b", methods=["finetune"]).rows[0]["mia_auc"] > 0
 
 
@@ -323,8 +374,7 @@ def test_a_member_can_not_be_dropped_or_impersonated(tmp_path):
     with pytest.raises(RefusedError, match="leaves out c"):
         peers[0].accept(replace(roster, members=("a", "b")), {})
 
-    for file in sites.setups["c"].folder.iterdir():
-        file.unlink()
+    sites.lose_state("c")
     with pytest.raises(RefusedError, match=r"knows c by another key.*--new-key c"):
         made.train(accept_changed=True)
     for one in peers[:2]:

@@ -24,6 +24,12 @@ def relearning(cohort: Cohort, models: Sequence[Model]) -> Measurement:
     limit = max(_ROWS_A_SITE, cohort.view.min_group)
     # Retained rows show nothing of an erased label, not even its noes.
     others = Rows("train", "both" if cohort.view.schema.multi_label else "retained", limit)
+    # Rows that only one site has, and withholds, can't be asked for among the others either.
+    if (
+        cohort.federation.masked
+        and not evaluate(cohort, models[:1], Rows("holdout", "forgotten")).totals.rows
+    ):
+        return Measurement(_NAME, _UNIT, None, untestable(cohort))
     for _ in range(_STEPS):
         slopes = []
         for rows in (Rows("train", "forgotten", limit), others):

@@ -36,8 +36,10 @@ def enrol(session: Session, accept: Accept) -> tuple[Cohort, list[Event]]:
     if (problem := problem_with_test_set(session, view)) is not None:
         raise InputError(f"The test set: {problem}")
 
-    # Whether training can go on without those that are offline is for the quorum to say.
-    online = {site: status for site, status in statuses.items() if accept.missing or not status.offline}
+    # Whether training can go on without those that are offline is for the quorum to say. Under masks it is for
+    # the user: such a site can't say whether it allows sums without it.
+    counted = accept.missing or session.federation.masked
+    online = {site: status for site, status in statuses.items() if counted or not status.offline}
     acceptance = require_data(session, view, online, accept)
     if state.people_requests():
         session.commit(*fix_ids(session.settings, state))

@@ -33,6 +33,8 @@ def survey(session: Session, view: View, sites: Iterable[str]) -> dict[str, Site
             site in state.members and not status.problem and status.consent.public_key != state.keys.get(site)
         ):
             status = replace(status, changed=True)
+            if site in view.forgotten_sites and session.federation.masked:  # the others would refuse its key
+                status = replace(status, problem="It has another key than it trained with.")
         statuses[site] = status
     return {
         site: statuses.get(site) or SiteStatus(session.federation.fault(site), offline=True) for site in asked

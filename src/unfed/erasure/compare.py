@@ -55,9 +55,9 @@ def compare(
         raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
     first, statuses = open_context(session, scope)
     session.federation.rehearsing = True
-    session.federation.require(
-        Permission.ALONE, "A rehearsal without a site shows its part, and so", scope.sites
-    )
+    if not scope.classes:
+        what = f"A rehearsal shows what {scope} added, with no erasure to follow, and so"
+        session.federation.require(Permission.ALONE, what)
     require_data(session, first.cohort.view, statuses, accept)
     fitting = [method for method in METHODS.values() if scope.kind in method.erases and method.suits(first)]
     methods = [named(name, first) for name in dict.fromkeys(names) if name != "none"] if names else fitting

@@ -25,6 +25,7 @@ from unfed.store.ledger import now
 from unfed.store.state import Request
 from unfed.targets.metrics import doubts
 from unfed.training import personal
+from unfed.training.rounds import playing_alone
 
 
 def forget(
@@ -175,6 +176,7 @@ def _commit(
         categories_erased=sum(map(len, (unheld or {}).values())),
         categories_unchecked=unheld is None,
         masked=session.federation.masked or None,
+        played_alone=(outcome.rounds and playing_alone(context.cohort, context.specs)) or None,
     )
     names = [categories.record(session.store.files, state, session.settings.data, unheld)] if unheld else []
     session.commit(*context.cohort.journal, erased, new, *names)

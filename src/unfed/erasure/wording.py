@@ -9,7 +9,7 @@ from unfed.erasure.context import Context, Method
 from unfed.erasure.request import Erasure
 from unfed.protocol.messages import SiteStatus
 from unfed.store.events import Scope, Version
-from unfed.training.rounds import founders
+from unfed.training.rounds import founders, playing_alone, sampled_without_consent
 
 
 def gone(version: Version, files: Set[str]) -> list[str]:
@@ -58,6 +58,15 @@ def notes_before(context: Context, method: Method, unheld: Places | None) -> lis
         notes.append(
             f"No remaining site took part in the first {skipped} round(s). {', '.join(sites)} will play those too."
         )
+    if (
+        method.exact
+        and method.uses_data
+        and cohort.family.incremental
+        and sampled_without_consent(cohort, context.specs)
+    ):
+        notes.append("Not every site allows sampling, so the retrain takes every site in each round.")
+    if method.uses_data and (alone := playing_alone(cohort, context.specs)):
+        notes.append(f"In some rounds only {' or '.join(alone)} is left, and so has no mask.")
     if idle := sorted({*cohort.statuses} - {*cohort.sites, *context.scope.sites}):
         notes.append(
             f"These sites are left with fewer people to train on than audit.min_group, and sit out: {', '.join(idle)}."

@@ -38,7 +38,7 @@ class SecureSums:
             self._agreed = set()
             if not tries_left or time.monotonic() - began >= self._patience or not self._wait_for(lost):
                 break
-        raise self._exchange.unanswered(lost, "A masked sum needs every site. What was saved so far is kept.")
+        raise self._exchange.unanswered(lost, "This step needs every site. What was saved before it is kept.")
 
     def of_those_present(
         self, tasks: Mapping[str, SumTask], disclose: Disclose | None, *, again: bool
@@ -68,12 +68,12 @@ class SecureSums:
         if self._agreed.issuperset(tasks):
             return set()
         roster = self._roster(view)
-        # A member that is not in this sum is asked too: only its own word excuses it.
-        asked = {*tasks, *exchange.consents} - {TEST_SITE} - ({*roster.left} - {*view.forgotten_sites})
+        # A member that is not in this sum is asked too: only its own word excuses it. One that leaves needs none.
+        asked = {*tasks} | exchange.consents.keys() - {TEST_SITE, *roster.left}
         self._joining |= asked - {*roster.members, *roster.left}
         roster = replace(roster, members=tuple(sorted({*roster.members, *self._joining})))
         offers = dict(exchange.replies(dict.fromkeys(sorted(asked), OfferKey(view, roster))))
-        if lost := asked - offers.keys() - ({*roster.left} - tasks.keys()):
+        if lost := asked - offers.keys():
             return lost
         if changed := sorted(
             site for site, o in offers.items() if self._data.setdefault(site, o.data) != o.data

@@ -32,7 +32,9 @@ def of_profile(profile: Profile, min_group: int) -> Profile:
 
 
 def of_status(status: SiteStatus, view: View, min_group: int) -> SiteStatus:
-    classes = [name for name in view.classes_of.values() if name is not None]
+    classes = [
+        name for name in view.classes_of.values() if name is not None and name not in view.forgotten_classes
+    ]
     # A redefinition asks whether a new class has rows, so the agreed classes' rows are not dealt to it.
     agreed = {view.classes_of.get(label) for label in view.schema.classes}
     if view.schema.multi_label:

@@ -303,6 +303,8 @@ class Erased(Event, kind="erasure"):
     categories_unchecked: bool | None = None
     masked: bool | None = None
     """Whether its sums were masked."""
+    played_alone: Sequence[str] | None = None
+    """The sites that had no mask in some round, since no other site was left in it."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
             "Sums were masked, but masks do not hide a change. Whoever kept the earlier sums or model can subtract "
             f"the new ones, and learn what the erased data added{also}."
         )
+    if alone := erasure.get("played_alone"):
+        said.append(f"In some rounds only {' or '.join(alone)} was left, so its replies had no mask.")
     if names := erasure.get("categories_erased"):
         said.append(
             f"No remaining row has {names:,} of the agreed categories, so their names were erased too."

@@ -105,11 +105,9 @@ def _in_rounds(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
 def alone(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
     """Each site trains for as many epochs as it would on average in the consortium, on its own rows only."""
     cohort, began = cohort.unrecorded(), time.perf_counter()
-    able = cohort.family.able_alone(cohort)
-    if not (
-        sites := tuple(site for site in able if site not in cohort.federation.refusing(Permission.ALONE))
-    ):
-        cohort.federation.require(Permission.ALONE, "Training alone", able)
+    # Every site's consent, since the total less all the others' own sums is the last one's.
+    cohort.federation.require(Permission.ALONE, "Training alone", cohort.sites)
+    sites = cohort.family.able_alone(cohort)
     share = min(1.0, (settings.sites_per_round or len(sites)) / len(sites))
     rounds = max(1, round(settings.rounds * share)) if cohort.family.incremental else 1
     own = settings.model_copy(update={"strategy": "fedavg", "lr_decay": settings.lr_decay ** (1 / share)})

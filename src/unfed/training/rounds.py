@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.store.events import Round
@@ -36,6 +37,10 @@ def timed_round(spec: RoundSpec, purpose: str, run: Callable[[], Played]) -> Rou
 
 def replay(cohort: Cohort, lanes: Sequence[Lane], specs: Sequence[RoundSpec], purpose: str) -> None:
     """Run those rounds again, with every site that they had and that remains."""
+    if sampled_without_consent(cohort, specs):
+        specs = [
+            replace(spec, settings=spec.settings.model_copy(update={"sites_per_round": 0})) for spec in specs
+        ]
     # A lane that leaves out all of the first round's sites has founders of its own.
     alike: dict[object, tuple[list[RoundSpec], list[Lane]]] = {}
     for lane in lanes:
@@ -52,6 +57,18 @@ def replay(cohort: Cohort, lanes: Sequence[Lane], specs: Sequence[RoundSpec], pu
         for own, group in alike.values():
             cohort.journal.append(run_round(cohort, group, own[done], purpose, everyone=True))
     cohort.progress(purpose, len(specs), len(specs))
+
+
+def sampled_without_consent(cohort: Cohort, specs: Sequence[RoundSpec]) -> bool:
+    """A replay then takes every site in each round, so that no operator can hold up an erasure."""
+    sampled = any(0 < spec.settings.sites_per_round < len(spec.sites) for spec in specs)
+    return sampled and bool(cohort.federation.refusing(Permission.SAMPLING, cohort.sites))
+
+
+def playing_alone(cohort: Cohort, specs: Sequence[RoundSpec]) -> list[str]:
+    """Under masks, the sites that would be the only one in some round of a replay, and so have no mask."""
+    groups = ({*spec.sites} & {*cohort.sites} - {*spec.silent} for spec in specs if cohort.federation.masked)
+    return sorted({site for group in groups if len(group) == 1 for site in group})
 
 
 def founders(specs: Sequence[RoundSpec], able: Collection[str]) -> tuple[int, tuple[str, ...]]:

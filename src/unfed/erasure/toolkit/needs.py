@@ -14,7 +14,11 @@ def standby(context: Context) -> str | None:
 
 def footprint(context: Context) -> str | None:
     if context.update_log is None:
-        return single_updates(context) or (
+        if single_updates(context):
+            return (
+                "no footprints are kept, since not every site allows them (see `unfed deploy site --allow`)"
+            )
+        return (
             "no footprints are kept: erasure.keep is 'aggregates', or an earlier request purged them "
             "and nothing has been trained since"
         )

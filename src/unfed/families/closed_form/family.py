@@ -13,6 +13,7 @@ from unfed.coordinator.consent import kept_level
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
+from unfed.coordinator.sharing import keep_shared_model
 from unfed.families.base import Family
 from unfed.families.closed_form import effects, fitting
 from unfed.families.closed_form.archive import Archive
@@ -95,14 +96,11 @@ class ClosedForm(Family):
             return {}
         version, accuracies = session.version, {}
         members = [site for site in version.model.sites if site in cohort.sites]
-        # A site that allows no sums of its own keeps the shared model.
-        refusing = cohort.federation.refusing(Permission.ALONE, sites)
-        shared = KeepPersonalModel(cohort.view, session.load(version.model), version.model.file)
-        cohort.federation.each(dict.fromkeys(refusing, shared))
-        if not (
-            willing := [site for site in sites if site not in refusing and fingerprints(cohort).get(site)]
-        ):
-            return {}
+        if cohort.federation.refusing(
+            Permission.ALONE, cohort.sites
+        ):  # the others' own sums would give its away
+            return keep_shared_model(session, cohort, sites)
+        willing = [site for site in sites if fingerprints(cohort).get(site)]
         archive = self.memory(session.store.files, kept_level(cohort, session.settings), version.kept, 0)
         for site, model in fitting.personal_models(
             cohort, members, willing, archive, version.details["ridge"]

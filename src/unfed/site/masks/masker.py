@@ -56,7 +56,11 @@ class Masker:
             ):
                 raise RefusedError(f"It refused a key that {site} has not signed for this roster and view.")
         peers = self._in_memory or Peers(self._state.folder)
-        peers.accept(roster, roster.keys | {site: offer.signing_key for site, offer in offers.items()})
+        peers.accept(
+            roster,
+            roster.keys | {site: offer.signing_key for site, offer in offers.items()},
+            may_shrink=Permission.ABSENCES in self._allows,
+        )
         agreement.peers, agreement.offers = peers, offers
         agreement.secrets = {
             site: stream.pair_secret(
@@ -88,10 +92,12 @@ class Masker:
                 group, rows, agreement.peers.cohorts, agreement.asked.roster.left, offers
             ):
                 self._require(*cohorts.any_one_of(group, lacking, offers))
-                if lacking.isdisjoint(offers):  # so a replay can repeat the absence, whatever is allowed then
-                    agreement.peers.remember(group)
             if rows.side == "both" and cohorts.sole_holder(self._name, group, rows, offers):
                 self._require(Permission.ALONE)
+        if (
+            task.round
+        ):  # so that a replay can repeat this round, whoever is back and whatever is allowed by then
+            agreement.peers.remember(offers.keys() - {*agreement.asked.roster.left})
         return None
 
     def mask(self, task: SumTask, reply: Contribution) -> Masked | TooWide:

@@ -29,17 +29,20 @@ class Peers:
         digest = hashlib.sha256(json.dumps([(site, self.keys.get(site)) for site in self.members]).encode())
         return " ".join(digest.hexdigest()[at : at + 4] for at in range(0, 32, 4))
 
-    def accept(self, roster: Roster, keys: Mapping[str, str]) -> None:
-        """A roster may gain members. It loses only those that are erased."""
+    def accept(self, roster: Roster, keys: Mapping[str, str], *, may_shrink: bool = False) -> None:
+        """A roster may gain members. Unless it `may_shrink`, it loses only those that are erased."""
         if swapped := sorted(site for site, key in keys.items() if self.keys.get(site, key) != key):
             raise RefusedError(
                 f"It knows {swapped[0]} by another key. If the operator of {swapped[0]} confirms having a new one, "
                 f"this site's operator can run `unfed deploy roster --new-key {swapped[0]}`."
             )
         named = {*roster.members, *roster.left}
-        if self.cohorts and not any(cohort <= named for cohort in self.cohorts):
+        if self.cohorts and not may_shrink and not any(cohort <= named for cohort in self.cohorts):
             lacking = min((cohort - named for cohort in self.cohorts), key=len)
-            raise RefusedError(f"It refused a roster that leaves out {', '.join(sorted(lacking))}.")
+            raise RefusedError(
+                f"It refused a roster that leaves out {', '.join(sorted(lacking))}. "
+                "Its operator can agree, with `unfed deploy site --allow absences`."
+            )
         if not self.cohorts:  # a site that is new, or that was not masking yet, takes the ledger's word
             self.cohorts |= {*map(frozenset, roster.cohorts)}
         self.keys |= keys
