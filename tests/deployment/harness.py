@@ -83,7 +83,10 @@ class Consortium:
     def __init__(self, folder):
         if find_spec("nvflare") is None:
             raise NoNamespaceError("nvflare is not installed")
+        from unfed.deploy.coordinator import Deployment
+
         self.folder, self.project = folder, folder / "project"
+        self.deployment = Deployment(self.project)
         self.namespace, self.processes = Namespace(), {}
 
     def start(self, name, *arguments, namespace=None, stdin=subprocess.DEVNULL):
@@ -114,11 +117,13 @@ class Consortium:
     def start_site(self, name, *options, namespace=None):
         return self.begin(name, "deploy", "site", self.folder / name, *options, namespace=namespace)
 
-    def launch(self, data, *options, host="localhost", namespaces=None, proxies=None):
+    def launch(self, data, *options, host="localhost", namespaces=None, proxies=None, own_keys=()):
         """Make the kits, and start the server and a site for each data file."""
-        names = [f"--site={name}" for name in data]
+        names = [f"--site={name}" for name in data if name not in own_keys]
         kits = self.unfed("deploy", "init", self.project, *names, "--host", host)["kits"]
         self.start_server()
+        for name in own_keys:
+            kits[name] = self.kit_by_request(name)
         for name, path in data.items():
             namespace = (namespaces or {}).get(name)
             if name in (proxies or {}):
@@ -126,11 +131,24 @@ class Consortium:
             self.start_site(name, "--kit", kits[name], "--data", path, *options, namespace=namespace)
         self.await_sites(data)
 
+    def kit_by_request(self, name):
+        """As for a site on another machine, although the server binds only loopback."""
+        roll = self.deployment.home.roll()
+        self.deployment.home.save(roll.model_copy(update={"sites": (*roll.sites, name)}))
+        request = self.unfed("deploy", "request", self.folder / name, "--name", name)["request"]
+        return self.unfed("deploy", "sign", self.project, request, "--yes")["kit"]
+
     def status(self):
         return self.unfed("deploy", "status", self.project)["sites"]
 
+    def connected(self):
+        return {site for site, standing in self.deployment.status().sites.items() if standing.connected}
+
     def await_sites(self, names):
-        eventually(lambda: {*names} <= {s for s, one in self.status().items() if one["connected"]}, names)
+        eventually(lambda: {*names} <= self.connected(), names)
+
+    def said(self, name):
+        return (self.folder / f"{name}.err").read_text()
 
     def close(self):
         for process in self.processes.values():

@@ -1,7 +1,6 @@
 """Four hospitals over mutual TLS: train, erase, rehearse and redefine, and end where the in-process engine does."""
 
 import os
-import pty
 from pathlib import Path
 
 import numpy as np
@@ -34,25 +33,10 @@ def assert_alike(model, expected):
     assert model.threshold == pytest.approx(expected.threshold, abs=1e-5)
 
 
-def forget_after_a_long_think(consortium):
-    """Answer the question only once the server has ended the command's session as idle."""
-    keyboard, terminal = pty.openpty()
-    command = ("-m", "unfed", "forget", consortium.project, "--waiting", "--json")
-    forget, said = consortium.start("forget", *command, stdin=terminal), consortium.folder / "forget.err"
-    eventually(lambda: "Go ahead?" in said.read_text() or forget.poll() is not None, "the question")
-    (idle := consortium.project / "deployment" / "server" / "idle").touch()
-    eventually(lambda: not idle.exists(), "the session to end")
-    os.write(keyboard, b"y\n")
-    erasure = consortium.result("forget")
-    os.close(keyboard), os.close(terminal)
-    return erasure
-
-
-def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "impatient"), prepend=os.pathsep)
+def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium):
     frames, folder, project = hospitals(), consortium.folder, consortium.project
     data, (home, leaver, rival, _) = write(folder / "data", frames), frames
-    consortium.launch(data, "--standbys", "--statistics")
+    consortium.launch(data, "--standbys", "--statistics", "--allow=sampling", "--allow=alone")
     changes = [f"--set={key}={value}" for key, value in SETTINGS.items()]
     consortium.unfed("deploy", "agree", project, "--label=label", "--id=person", *changes)
     local, apart = (
@@ -76,7 +60,9 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     person = people.filter(hashing.parts(hashing.hash_ids(people)) == hashing.PARTS.index("train"))[0]
     ids = id_list(folder, [person])
     assert consortium.unfed("deploy", "erase", folder / home, "--ids", ids) == {"known": 1, "waiting": 1}
-    erasure = forget_after_a_long_think(consortium)
+    eventually(lambda: consortium.deployment.status().waiting_people[home] == 1, "the status to show it", 5)
+    erasure = consortium.unfed("forget", project, "--waiting", "--yes")
+    eventually(lambda: not any(consortium.deployment.status().waiting_people.values()), "nobody to wait", 5)
     assert (erasure["scope"], erasure["exact"]) == ("1 person", True)
     local.forget(ids=ids)
     assert_alike(apart.model(), local.model())
@@ -118,7 +104,6 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     assert all(word in page for word in (home, leaver, "well", "1 person"))
 
     assert not any((project / "deployment" / "spool").iterdir())
-    eventually(lambda: not [*folder.glob("**/????????-????-????-????-????????????")], "job folders to go")
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert not [path for path in files if project in path.parents and b"-person-" in path.read_bytes()]
     secrets = [path for path in files if b"PRIVATE KEY" in path.read_bytes() or path.name == "key"]

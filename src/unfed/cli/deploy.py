@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from unfed.cli import options, station
 from unfed.cli.command import command
 from unfed.cli.options import Folder, Id, Positive
 from unfed.cli.preparing import show_understood
-from unfed.cli.terminal import Terminal
+from unfed.cli.terminal import Terminal, count
 from unfed.deploy import require_nvflare
 from unfed.errors import RefusedError
 from unfed.project import Project
 
 if TYPE_CHECKING:
-    from unfed.deploy.coordinator import Deployment, Status
+    from unfed.deploy.coordinator import Deployment, Signed, Status
 
-Names = Annotated[list[str], Option("--site", metavar="NAME", help="A site to make a kit for. Repeat it.")]
+Names = Annotated[list[str], Option("--site", metavar="NAME", help="A site to invite. Repeat it.")]
+_SEND = "Send {} to its site. A kit holds no secret. The site will show the authority's fingerprint: {}"
+_KEYS_HELD = (
+    "The private keys of {} were made here. To replace them, have each site run `unfed deploy request`, "
+    "and pass the files to `unfed deploy renew --request`."
+)
 _RARE_LABELS = (
     "A site does not name a label that fewer rows hold than its minimum group. Rows with such a label "
     "are counted here as having none, but they do train."
@@ -40,8 +45,24 @@ def init(
     ] = "localhost",
     port: Annotated[int, Option(help="The port that the server listens on.")] = 8002,
 ) -> None:
-    """Coordinator: start a deployment, with a kit for each site."""
-    screen.result({"kits": _deployment(folder).create(sites, host, port)}, _kits_then("server", folder))
+    """Coordinator: start a deployment, and invite its sites."""
+    deployment = _deployment(folder)
+    screen.result(
+        _issued(deployment, deployment.create(sites, host, port), sites), _kits_then("server", folder)
+    )
+
+
+@command
+def sign(
+    screen: Terminal,
+    folder: Folder,
+    request: Annotated[Path, Argument(metavar="REQUEST", help="The file that the site has sent.")],
+    yes: options.Yes = False,
+) -> None:
+    """Coordinator: answer a site's signing request with a kit, which holds no secret."""
+    screen.result(
+        _deployment(folder).sign(request, lambda question: screen.confirm(question, yes)), _show_signed
+    )
 
 
 @command
@@ -96,14 +117,15 @@ def agree(
 
 @command
 def status(screen: Terminal, folder: Folder) -> None:
-    """Coordinator: show who is connected, and who has yet to confirm a purge."""
+    """Coordinator: show who is connected, who waits to be erased, and who has yet to confirm a purge."""
     screen.result(_deployment(folder).status(), _show_status)
 
 
 @command
 def add(screen: Terminal, folder: Folder, sites: Names) -> None:
-    """Coordinator: make a kit for another site. Once it runs, `agree` takes it in."""
-    screen.result({"kits": _deployment(folder).add(sites)}, _kits_then("agree", folder))
+    """Coordinator: invite another site. Once it runs, `agree` takes it in."""
+    deployment = _deployment(folder)
+    screen.result(_issued(deployment, deployment.add(sites), sites), _kits_then("agree", folder))
 
 
 @command
@@ -121,9 +143,19 @@ def remove(
 
 
 @command
-def renew(screen: Terminal, folder: Folder) -> None:
+def renew(
+    screen: Terminal,
+    folder: Folder,
+    requests: Annotated[
+        list[Path] | None,
+        Option("--request", metavar="FILE", help="A new request of a site whose key is to be replaced."),
+    ] = None,
+    yes: options.Yes = False,
+) -> None:
     """Coordinator: with the server stopped, replace every certificate. Earlier kits stop working."""
-    screen.result({"kits": _deployment(folder).renew()}, _kits_then("server", folder))
+    deployment = _deployment(folder)
+    kits = deployment.renew(requests or (), lambda question: screen.confirm(question, yes))
+    screen.result(_issued(deployment, kits, deployment.home.roll().sites), _kits_then("server", folder))
 
 
 def _deployment(folder: Path) -> Deployment:
@@ -133,23 +165,67 @@ def _deployment(folder: Path) -> Deployment:
     return Deployment(folder)
 
 
-def _kits_then(next_command: str, folder: Path) -> Callable[[Terminal, dict[str, dict[str, Path]]], None]:
-    def show(screen: Terminal, issued: dict[str, dict[str, Path]]) -> None:
-        screen.table(["site", "kit"], issued["kits"].items())
-        screen.say("A kit holds a private key. Send each to its own site, by a channel that you trust.")
-        screen.say("There: unfed deploy site FOLDER --kit KIT --data PATH")
-        screen.say(f"Here:  unfed deploy {next_command} {shlex.quote(str(folder))}")
+def _issued(deployment: Deployment, kits: dict[str, Path], sites: Sequence[str]) -> dict[str, Any]:
+    from unfed.deploy.kit import Kit
+    from unfed.deploy.signing import fingerprint
+
+    return {
+        "kits": kits,
+        "with_private_key": [site for site, path in kits.items() if Kit.load(path).key],
+        "without_kit": [site for site in sites if site not in kits],
+        "authority": fingerprint(Kit.load(deployment.home.server_kit).authority),
+    }
+
+
+def _kits_then(next_command: str, folder: Path) -> Callable[[Terminal, dict[str, Any]], None]:
+    def show(screen: Terminal, issued: dict[str, Any]) -> None:
+        quoted = shlex.quote(str(folder))
+        if issued["kits"]:
+            screen.table(["site", "kit"], issued["kits"].items())
+            if issued["with_private_key"]:
+                screen.say("Only sites on this machine can connect, so their kits come with private keys.")
+            else:
+                screen.say(_SEND.format("each kit", issued["authority"]))
+            screen.say("There: unfed deploy site FOLDER --kit KIT --data PATH")
+        if issued["without_kit"]:
+            screen.say("Each site makes its own key, and sends you a request to sign.")
+            for site in issued["without_kit"]:
+                screen.say(f"There: unfed deploy request FOLDER --name {site}")
+            screen.say(f"Here:  unfed deploy sign {quoted} REQUEST")
+        screen.say(f"Here:  unfed deploy {next_command} {quoted}")
 
     return show
+
+
+def _show_signed(screen: Terminal, signed: Signed) -> None:
+    screen.say(f"Signed the request of site {signed.site}, which has the fingerprint {signed.key}.")
+    screen.say(_SEND.format(signed.kit, signed.authority))
 
 
 def _show_status(screen: Terminal, status: Status) -> None:
     screen.say(f"The server at {status.address} is {'running' if status.running else 'not running'}.")
     rows = [
-        [site, one.role, one.connected, "unconfirmed" if one.purge_unconfirmed else None]
+        [
+            site,
+            one.role,
+            one.connected,
+            status.waiting_people.get(site),
+            "unconfirmed" if one.purge_unconfirmed else None,
+        ]
         for site, one in status.sites.items()
     ]
-    screen.table(["site", "role", "connected", "purge"], rows)
+    screen.table(["site", "role", "connected", "people waiting", "purge"], rows)
+    if people := sum(status.waiting_people.values()):
+        screen.say(f"The sites have entered {count(people, 'id')} for erasure. Run `unfed forget --waiting`.")
+    for number, scope in status.pending_requests.items():
+        screen.say(f"Request {number}, to erase {scope}, is pending.")
+    for sites, sentence in (
+        (status.awaiting_approval, "Waiting for the operator's `unfed deploy approve` at {}."),
+        (status.without_kit, "No request is signed yet for {}. See `unfed deploy sign`."),
+        (status.keys_held, _KEYS_HELD),
+    ):
+        if sites:
+            screen.say(sentence.format(", ".join(sites)))
     if status.expired:
         screen.say(f"The certificates expired on {status.expires}. Run `unfed deploy renew`.")
     else:
@@ -165,5 +241,5 @@ def _show_removed(screen: Terminal, removal: dict[str, Any]) -> None:
 
 
 app = typer.Typer(help="Run each site on its own machine.", no_args_is_help=True, rich_markup_mode=None)
-for function in (init, server, agree, status, add, remove, renew, *station.COMMANDS):
+for function in (init, sign, server, agree, status, add, remove, renew, *station.COMMANDS):
     app.command()(function)

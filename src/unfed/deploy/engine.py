@@ -1,22 +1,16 @@
 """The engine that reaches each site on its own machine."""
 
 import secrets
-import shutil
-import time
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from unfed.deploy.admin import Admin, lock_out
+from unfed.deploy.control import Control
 from unfed.deploy.home import Home
-from unfed.deploy.presence import Presence
-from unfed.deploy.process import holding
-from unfed.deploy.protocol import LEASE
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.federation.local import LocalEngine
 from unfed.protocol import wire
+from unfed.protocol.messages import ListPeople
 from unfed.protocol.sums import SumTask
 from unfed.protocol.tasks import R, Task
 from unfed.protocol.view import TEST_SITE
@@ -42,12 +36,11 @@ class FlareEngine:
                 'Set it to "" in unfed.toml. A new site comes in with `unfed deploy add`.'
             )
         self._home, self._timeout, self._state = home, timeout, state
-        self._sites = {setup.name for setup in remote} & {*home.roll().sites}
-        self._removed = {*home.roll().removed} - state.erased_sites
+        self._invited, self._removed = {*home.roll().sites}, {*home.roll().removed}
         self._here = LocalEngine([setup for setup in setups if setup.name == TEST_SITE])
-        self._spool = home.spool / secrets.token_hex(8)
-        self._exits = ExitStack()
-        self._link: tuple[Admin, Presence] | None = None
+        self._control: Control | None = None
+        self._rehearsing: dict[str, str] = {}
+        """By site, the worker that holds a rehearsal's list of people, which is on no disk."""
         self.faults: dict[str, str] = {}
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
@@ -60,68 +53,62 @@ class FlareEngine:
                 yield site, reply
 
     def wait_for(self, sites: Collection[str], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not (back := self._connect()[1].jobs(sites).keys() >= {*sites}) and time.monotonic() < deadline:
-            time.sleep(0.5)
-        return back
+        """True as soon as all those sites can take tasks, and False after that many seconds.
+
+        A site that was removed can never come back, so it is not waited for.
+        """
+        remote = {*sites} - {TEST_SITE}
+        return remote <= self._invited and self._connect().wait_for(remote, seconds)
 
     def close(self) -> None:
-        self._exits.close()
-        if self._link is None:
+        if self._control is None:
             return
-        admin, _ = self._link
-        shutil.rmtree(self._spool, ignore_errors=True)
-        with suppress(RefusedError):  # a server that has stopped learns of it when it starts
-            if gone := (self._state.erased_sites - {*self._state.unconfirmed}) & {*self._home.roll().sites}:
-                lock_out(self._home, gone, admin)
-        admin.close()
+        self._control.close()
+        if gone := (self._state.erased_sites - {*self._state.unconfirmed}) & self._invited:
+            self._home.lock_out(gone)
 
-    def _connect(self) -> tuple[Admin, Presence]:
-        if self._link is None:
-            admin = Admin(self._home)
-            self._link = admin, Presence(admin, self._spool, self._sites)
-            shutil.rmtree(self._home.spool, ignore_errors=True)  # what a killed command left
-            self._spool.mkdir(mode=0o700, parents=True)
-            self._exits.enter_context(holding(self._spool / LEASE, "This command"))
-        return self._link
+    def _connect(self) -> Control:
+        if self._control is None:
+            self._control = Control(self._home)
+            self._home.spool.mkdir(mode=0o700, exist_ok=True)
+            self._control.spool.mkdir(mode=0o700)
+        return self._control
 
     def _exchange(self, tasks: Mapping[str, Task[Any]]) -> dict[str, Path]:
         """Returns the spool file of each reply that came."""
-        admin, presence = self._connect()
-        jobs = presence.jobs(tasks)
-        for site in tasks.keys() - jobs.keys():
-            self.faults[site] = (
-                f"It was removed, and can't connect again. `unfed forget --site {site}` erases it."
-                if site in self._removed
-                else "It is not connected. `unfed deploy status` shows who is."
-            )
-        files: dict[int, Path] = {}
-        starts, sites = defaultdict(list), {}
-        for site, job in jobs.items():
-            if id(task := tasks[site]) not in files:
-                files[id(task)] = self._spool / secrets.token_hex(8)
+        control, files, errands = self._connect(), dict[int, Path](), []
+        for site, task in tasks.items():
+            if site in self._removed:
+                self.faults[site] = "It was removed, and can't connect again." + (
+                    "" if site in self._state.erased_sites else f" `unfed forget --site {site}` erases it."
+                )
+                continue
+            if id(task) not in files:
+                files[id(task)] = control.spool / secrets.token_hex(8)
                 files[id(task)].write_bytes(wire.encode(task))
-            sites[name := secrets.token_hex(8)] = site
-            errand = {"id": name, "site": site, "task": files[id(task)].name, "limit": _size_limit(task)}
-            starts[job].append(errand | {"timeout": self._timeout})
+            errands.append({"site": site, "task": files[id(task)].name, "limit": _size_limit(task)})
 
         replies = {}
-        while sites:
-            for job in {jobs[site] for site in sites.values()}:
-                # Every job is set to work before any is waited for.
-                alone = starts.keys() <= {job}
-                awaited = [name for name, site in sites.items() if jobs[site] == job and alone]
-                order = {"start": starts.pop(job, []), "wait": awaited}
-                for name, fault in admin.command(job, "carry", order)["over"].items():
-                    site = sites.pop(name)
-                    if fault is None:
-                        replies[site] = self._spool / name
-                    else:
-                        self.faults[site] = fault
-                        presence.lose(site)
+        for errand, outcome in zip(errands, control.carry(errands, self._timeout), strict=True):
+            site, reply = str(errand["site"]), control.spool / outcome["name"]
+            if (
+                fault := outcome.get("fault") or self._lost_list(site, tasks[site], outcome["worker"])
+            ) is None:
+                replies[site] = reply
+            else:
+                self.faults[site] = fault
+                reply.unlink(missing_ok=True)
         for path in files.values():
             path.unlink()
         return replies
+
+    def _lost_list(self, site: str, task: Task[Any], worker: str) -> str | None:
+        """A new worker would answer as though the rehearsal erased nobody."""
+        if isinstance(task, ListPeople) and not task.remember:
+            self._rehearsing.setdefault(site, worker)
+        if self._rehearsing.get(site, worker) != worker:
+            return "It restarted, and no longer knows whom this rehearsal is about."
+        return None
 
     def _read(self, site: str, path: Path) -> Any:
         try:

@@ -1,5 +1,6 @@
 """Where a deployment keeps its files in the coordinator's project folder."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from unfed.errors import InputError
 
 
 class Roll(Record):
-    """The server's address, and who has been given a kit."""
+    """The server's address, and who is invited."""
 
     address: Address
     sites: tuple[str, ...]
@@ -32,12 +33,9 @@ class Home:
         return self.folder / "server"
 
     @property
-    def jobs(self) -> Path:
-        return self.server / "jobs"
-
-    @property
-    def admin(self) -> Path:
-        return self.folder / "admin"
+    def socket(self) -> Path:
+        """Where commands reach the server."""
+        return self.folder / "server.socket"
 
     @property
     def spool(self) -> Path:
@@ -56,6 +54,10 @@ class Home:
     def kit(self, site: str) -> Path:
         return self.folder / "kits" / f"{site}.kit"
 
+    def request(self, site: str) -> Path:
+        """The signing request of a site that made its own key. A renewal signs it again."""
+        return self.folder / "requests" / f"{site}.csr"
+
     def exists(self) -> bool:
         return (self.folder / "roll.json").exists()
 
@@ -66,3 +68,12 @@ class Home:
 
     def save(self, roll: Roll) -> None:
         roll.save(self.folder / "roll.json")
+
+    def lock_out(self, sites: Collection[str]) -> None:
+        """Take sites off the roll. The server drops every message of a site that is not on it."""
+        roll = self.roll()
+        kept, removed = (site for site in roll.sites if site not in sites), sorted({*roll.removed, *sites})
+        self.save(roll.model_copy(update={"sites": tuple(kept), "removed": tuple(removed)}))
+        for site in sites:
+            self.kit(site).unlink(missing_ok=True)
+            self.request(site).unlink(missing_ok=True)

@@ -1,17 +1,23 @@
 """A kit: one participant's TLS identity and the server's address. It holds no code and no policy."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from unfed.errors import InputError, RefusedError
 from unfed.runtime.durable import write_durably
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
 HOST = r"^[A-Za-z0-9]([A-Za-z0-9.-]{0,61}[A-Za-z0-9])?$"
+
+
+def check_name(site: str) -> None:
+    if not re.fullmatch(NAME, site):
+        raise InputError(f"{site!r} can't name a deployed site: use letters, digits, - and _.")
 
 
 class Record(BaseModel):
@@ -43,13 +49,25 @@ class Address(Record):
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
+    @property
+    def on_one_machine(self) -> bool:
+        """Whether no other machine can reach it."""
+        return bool(re.fullmatch(r"localhost|127(\.\d+){3}", self.host.lower()))
+
 
 class Kit(Record):
     address: Address
     name: Annotated[str, Field(pattern=NAME)]
     authority: str
     certificate: str
-    key: Annotated[str, Field(repr=False)]
+    key: Annotated[str, Field(repr=False)] = ""
+    """Empty in a kit that answers a signing request, until its site has put its own key in."""
+
+    @field_validator("authority", "certificate")
+    @classmethod
+    def _is_a_certificate(cls, text: str) -> str:
+        x509.load_pem_x509_certificate(text.encode())
+        return text
 
     @property
     def expires(self) -> datetime:

@@ -1,18 +1,21 @@
-"""Running NVFlare's server or client, and knowing whether one runs."""
+"""Running NVFlare and the site's workers, and knowing whether one runs."""
 
 import fcntl
 import logging
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from unfed.deploy import sockets
 from unfed.errors import RefusedError
 
 logger = logging.getLogger(__name__)
@@ -43,45 +46,86 @@ def is_held(lock: Path) -> bool:
     return False
 
 
+class Child:
+    """A process that tells of events through `sockets.Parent`."""
+
+    def __init__(self, process: psutil.Popen, line: socket.socket) -> None:
+        self._process, self._line = process, line
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def has_event(self, seconds: float) -> bool:
+        return bool(select.select([self._line], [], [], seconds)[0])
+
+    def event(self, seconds: float) -> str | None:
+        try:
+            return sockets.receive(self._line).decode() if self.has_event(seconds) else None
+        except ConnectionError:  # it is ending
+            time.sleep(0.1)
+            return None
+
+    def listens_on(self, port: int) -> bool:
+        try:
+            listening = [one for one in self._process.net_connections() if one.status == "LISTEN"]
+        except psutil.Error:
+            return False
+        return any(one.laddr.port == port for one in listening)
+
+
 @contextmanager
 def running(
-    workspace: Path, lock: int, imports: Sequence[Path] = (), variables: Mapping[str, str] = {}
-) -> Iterator[psutil.Popen]:
-    """Start the server or client that `workspace` is set up for, and kill it and its jobs afterwards."""
-    (workspace / "tmp").mkdir(exist_ok=True)
+    command: Sequence[str],
+    log: Path,
+    descriptors: Sequence[int],
+    imports: Sequence[Path] = (),
+    variables: Mapping[str, str] = {},
+) -> Iterator[Child]:
+    """Start a process in the folder of its log, and kill it and its own children afterwards."""
     paths: list[Path | str] = [
         Path(__file__).parents[2],
         *imports,
         *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
     ]
     environment = {name: value for name, value in os.environ.items() if name != "NVFL_WORKSPACE"} | {
-        "PATH": _search_path(workspace / "blocked"),
         "PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths),
-        "TMPDIR": str(workspace / "tmp"),
         **variables,
     }
-    with (workspace / "start.log").open("wb") as log:
+    ours, theirs = socket.socketpair()
+    log.touch(0o600)
+    with log.open("wb") as errors, theirs:
         child = psutil.Popen(
-            ["bash", str(workspace / "startup" / "sub_start.sh"), "--once"],
-            cwd=workspace,
+            command,
+            cwd=log.parent,
             env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,  # all of it is in log.txt too, which NVFlare keeps from growing
-            stderr=log,
-            pass_fds=[lock],
+            stdin=theirs,
+            stdout=subprocess.DEVNULL,  # NVFlare's is in its log.txt too, which it keeps from growing
+            stderr=errors,
+            pass_fds=descriptors,
             start_new_session=True,
             umask=0o077,
         )
-    logger.info("Started NVFlare as process %d; its log is %s", child.pid, workspace / "log.txt")
+    logger.info("Started process %d in %s", child.pid, log.parent)
     try:
-        yield child
+        yield Child(child, ours)
     finally:
         with suppress(psutil.NoSuchProcess):
-            for process in [*child.children(recursive=True), child]:
+            for process in [child, *child.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         child.wait()
-        logger.info("NVFlare's process %d has ended", child.pid)
+        ours.close()
+        logger.info("Process %d has ended", child.pid)
+
+
+def running_nvflare(workspace: Path, lock: int) -> AbstractContextManager[Child]:
+    """The server or the client that `workspace` is set up for."""
+    (workspace / "tmp").mkdir(exist_ok=True)
+    variables = {"PATH": _search_path(workspace / "blocked"), "TMPDIR": str(workspace / "tmp")}
+    # Or glibc gives each thread a heap that keeps the chunks that passed through it, and threads come with sites.
+    variables["MALLOC_ARENA_MAX"] = "1"
+    command = ["bash", str(workspace / "startup" / "sub_start.sh"), "--once"]
+    return running(command, workspace / "start.log", [lock], variables=variables)
 
 
 def _search_path(blocked: Path) -> str:

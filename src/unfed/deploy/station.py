@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,19 +14,23 @@ from pydantic import Field, ValidationError, field_validator
 
 from unfed.config import file as config_file
 from unfed.config.migration import migrate
-from unfed.config.permissions import Permission
+from unfed.config.permissions import Permission, implied
 from unfed.config.settings import IMPORT_PATH, AuditSettings, Count, Device
-from unfed.deploy.kit import Kit, Record
-from unfed.errors import InputError, RefusedError
+from unfed.deploy import signing
+from unfed.deploy.kit import Kit, Record, check_name
+from unfed.deploy.reports import Report
+from unfed.errors import InputError, RefusedError, UnfedError, unknown
+from unfed.runtime.durable import write_durably
+from unfed.site.masks.peers import Peers
+from unfed.site.state.approvals import Approvals, Change
+from unfed.site.state.folder import SiteFolder
+from unfed.site.state.lists import Lists
 
 if TYPE_CHECKING:
     import polars as pl
 
     from unfed.site.gate import Gate
     from unfed.site.state.site_state import SiteState
-
-ENDED = "ended"
-"""A file that marks a job's folder as no longer needed."""
 
 
 class Policy(Record):
@@ -36,10 +41,17 @@ class Policy(Record):
     id: str | None = None
     min_group: Count = AuditSettings().min_group
     standbys: bool = False
+    allow: tuple[Permission, ...] = ()
+    """What else may undo its masks."""
     statistics: bool = False
+    require_approval: bool = False
     model: Annotated[str, Field(pattern=f"^{IMPORT_PATH.pattern}$")] | None = None
     device: Device = "auto"
     proxy: str = ""
+
+    @property
+    def allows(self) -> frozenset[Permission]:
+        return frozenset([*self.allow, *[Permission.STANDBYS] * self.standbys])
 
     @field_validator("proxy")
     @classmethod
@@ -50,8 +62,12 @@ class Policy(Record):
         return proxy
 
 
-def job_folders(workspace: Path) -> list[Path]:
-    return sorted(workspace.glob("????????-????-????-????-????????????"))
+class PendingKey(Record):
+    """A key that the site has made, until a kit comes back for it."""
+
+    name: str
+    key: Annotated[str, Field(repr=False)]
+    request: str
 
 
 class Station:
@@ -65,7 +81,13 @@ class Station:
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.folder = folder = Path(folder).expanduser().absolute()
         self.workspace, self.erased = folder / "flare", folder / "erased"
-        self._kit, self._policy, self._log = folder / "site.kit", folder / "site.json", folder / "log.jsonl"
+        self.lock, self.socket = folder / "site.lock", folder / "worker.socket"
+        self._pending_key, self._approvals = folder / "request.key", Approvals(folder / "state")
+        self._kit, self._policy, self.log_file = (
+            folder / "site.kit",
+            folder / "site.json",
+            folder / "log.jsonl",
+        )
 
     @property
     def kit(self) -> Kit:
@@ -81,20 +103,56 @@ class Station:
         """What the operator has allowed."""
         return Policy.load(self._policy)
 
-    def configure(self, kit: Path | None = None, **choices: Any) -> None:
+    def request(self, name: str) -> dict[str, Any]:
+        """Make the site's private key, and a request for the coordinator to sign. The key stays in this folder.
+
+        Until a kit has come back, another call gives the same request. After that it makes a new key, and
+        the old one goes on serving until the kit for the new one is given.
+
+        Args:
+            name: The name under which the coordinator has invited this site.
+
+        Returns:
+            The path of the `request`, which holds no secret, and the fingerprint of its `key`.
+
+        Raises:
+            InputError: The name is not valid.
+            RefusedError: The folder is another site's.
+        """
+        check_name(name)
+        if self._kit.exists() and self.kit.name != name:
+            raise RefusedError(f"{self.folder} is the folder of site {self.kit.name}. Use a new folder.")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        pending = PendingKey.load(self._pending_key) if self._pending_key.exists() else None
+        if pending is None or pending.name != name:
+            key, request = signing.new_request(name, self.folder)
+            (pending := PendingKey(name=name, key=key, request=request)).save(self._pending_key)
+        write_durably(path := self.folder / f"{name}.csr", pending.request.encode(), 0o644)
+        return {"request": path, "key": signing.fingerprint(pending.key)}
+
+    def configure(
+        self,
+        kit: Path | None = None,
+        *,
+        allow: Collection[str] = (),
+        disallow: Collection[str] = (),
+        **choices: Any,
+    ) -> None:
         """Store a kit and the site's policy. What is not given stays as it was.
 
         Args:
             kit: The file from the coordinator. It is needed the first time.
+            allow, disallow: Names of things that would undo the masks, to consent to or to stop consenting to.
             **choices: `data` is the path of the site's data, and is needed the first time. `label` and `id`
                 are the only columns allowed as such. `min_group` is the fewest rows to train or report on.
                 `standbys` and `statistics` agree to standbys and to sending a closed-form model's statistics.
+                `require_approval` holds every task to what `approve` has approved.
                 `model` is the one `module:function` that may run here. `device` is auto, cpu, cuda or cuda:N.
                 `proxy` is the URL of an HTTP proxy to connect through, or "" for none.
 
         Raises:
             InputError: The kit or the data is missing, or a choice is not valid.
-            RefusedError: The kit is for another site or consortium than this folder.
+            RefusedError: The kit is for another site, consortium or key than this folder's.
         """
         new = self.kit if kit is None else Kit.load(kit)
         old = self.kit if self._kit.exists() else new
@@ -102,8 +160,19 @@ class Station:
             raise RefusedError(
                 f"{kit} is for another site or consortium than {self.folder}. Use a new folder."
             )
+        new = new if new.key else self._with_own_key(new, kit)
         chosen = self.policy.model_dump() if self._policy.exists() else {}
         chosen |= {name: value for name, value in choices.items() if value is not None}
+        for name in {*allow, *disallow} - {*Permission}:
+            raise unknown("permission", name, [*map(str, Permission)])
+        if both := {*allow} & {*disallow}:
+            raise InputError(f"{both.pop()} can't be both allowed and disallowed.")
+        allowed = {*chosen.get("allow", ()), *allow} - {*disallow}
+        if Permission.STANDBYS in {*allow, *disallow}:
+            chosen["standbys"] = Permission.STANDBYS in allowed
+        chosen["allow"] = sorted(allowed - {Permission.STANDBYS})
+        if Permission.PLAIN in allowed and (kept := {*disallow} & implied([Permission.PLAIN])):
+            raise InputError(f"While plain is allowed, so is {kept.pop()}. Disallow plain too.")
         if "data" not in chosen:
             raise InputError("Say where this site's data is: --data PATH.")
         try:
@@ -116,6 +185,74 @@ class Station:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         policy.save(self._policy)
         new.save(self._kit)
+        if self._pending_key.exists() and PendingKey.load(self._pending_key).key == new.key:
+            self._pending_key.unlink()
+            (self.folder / f"{new.name}.csr").unlink(missing_ok=True)
+
+    def asked(self) -> list[Change]:
+        """Look up what waits for the operator's approval.
+
+        Returns:
+            Each setting that the coordinator has asked for and that is not approved, beside its approved value.
+        """
+        self.kit  # noqa: B018  refuses a folder that is no site's
+        return self._approvals.changes(self._approvals.asked())
+
+    def approve(self, confirm: Callable[[list[Change]], bool] = lambda _: True) -> list[Change]:
+        """Approve what the coordinator has asked for. It holds at once, also while the site runs.
+
+        Args:
+            confirm: Called with the changes. Only those are approved, whatever is asked for meanwhile.
+
+        Returns:
+            The changes that were approved. There are none if nothing was waiting.
+
+        Raises:
+            RefusedError: `confirm` said no.
+        """
+        self.kit  # noqa: B018  refuses a folder that is no site's
+        if changes := self._approvals.changes(study := self._approvals.asked()):
+            if not confirm(changes):
+                raise RefusedError("Nothing was approved.")
+            self._approvals.approve(study)
+        return changes
+
+    def withdraw_approval(self) -> None:
+        """Take back every approval, from the coordinator's next command on."""
+        self.kit  # noqa: B018  refuses a folder that is no site's
+        self._approvals.withdraw()
+
+    def report(self) -> Report:
+        """Gather what the site tells the server between tasks. A damaged file counts as empty here.
+
+        Returns:
+            How many people wait to be erased, and whether a study waits for approval.
+        """
+        waiting, asked = 0, False
+        with suppress(UnfedError, OSError):
+            waiting = len(Lists("", SiteFolder(self.folder / "state")).waiting())
+            asked = self.policy.require_approval and bool(self._approvals.asked())
+        return Report(waiting_people=waiting, awaits_approval=asked)
+
+    def roster(self, new_key: str | None = None) -> dict[str, Any]:
+        """Look up the members with which this site masks its sums.
+
+        Args:
+            new_key: A member whose operator has confirmed having a new signing key. The next one is taken on trust.
+
+        Returns:
+            The `members`, each with its key, and the `fingerprint` to compare with the other operators. That
+            is `None` until the site has taken part in a masked sum.
+
+        Raises:
+            InputError: This site knows no key of `new_key`.
+        """
+        self.kit  # noqa: B018  refuses a folder that is no site's
+        peers = Peers(SiteFolder(self.folder / "state"))
+        if new_key is not None:
+            peers.expect_new_key(new_key)
+        members = {site: peers.keys.get(site) for site in peers.members}
+        return {"members": members, "fingerprint": peers.fingerprint if members else None}
 
     def gate(self) -> Gate:
         """Build the gate through which tasks reach the site.
@@ -136,11 +273,12 @@ class Station:
             label=policy.label,
             id=policy.id,
             min_group=policy.min_group,
-            allows=frozenset([Permission.STANDBYS] * policy.standbys),
+            allows=policy.allows,
             allows_statistics=policy.statistics,
+            requires_approval=policy.require_approval,
             independent=True,
         )
-        return Gate(setup, self._log, self.erased)
+        return Gate(setup, self.log_file, self.erased)
 
     def log(self) -> list[dict[str, Any]]:
         """Read the site's own log.
@@ -149,7 +287,7 @@ class Station:
             What the site was asked and what it sent, oldest first.
         """
         self.kit  # noqa: B018  refuses a folder that is no site's
-        lines = self._log.read_text(encoding="utf-8").splitlines() if self._log.exists() else []
+        lines = self.log_file.read_text(encoding="utf-8").splitlines() if self.log_file.exists() else []
         return [json.loads(line) for line in lines if line.endswith("}")]
 
     def public_key(self) -> str | None:
@@ -223,6 +361,23 @@ class Station:
             frame = predict(settings, model, data, note, accept_missing=accept_missing)
         write_csv(frame, out)
         return frame
+
+    def _with_own_key(self, kit: Kit, path: Path | None) -> Kit:
+        keys = [PendingKey.load(self._pending_key).key] if self._pending_key.exists() else []
+        keys += [self.kit.key] if self._kit.exists() else []
+        wanted = signing.fingerprint(kit.certificate)
+        for key in keys:
+            if signing.fingerprint(key) == wanted:
+                return kit.model_copy(update={"key": key})
+        own = (
+            f"the key in {self.folder} has {signing.fingerprint(keys[0])}"
+            if keys
+            else f"{self.folder} has none"
+        )
+        raise RefusedError(
+            f"{path} is site {kit.name}'s kit for the key with the fingerprint {wanted}, and {own}. Use the folder "
+            "in which `unfed deploy request` was run, or ask the coordinator which request was signed."
+        )
 
     def _state(self) -> SiteState:
         from unfed.site.state.site_state import SiteState
