@@ -149,9 +149,13 @@ def _check_readable(federation: Federation, settings: Settings, names: Sequence[
         settings.audit.min_group,
         ClassBook.of(settings.data.classes).classes_of,
     )
-    for site, status in federation.each(dict.fromkeys(names, GetStatus(view)), everyone=True).items():
-        if status.problem is not None:
-            raise InputError(f"{'The test set' if site == TEST_SITE else f'Site {site}'}: {status.problem}")
+    statuses = federation.each(dict.fromkeys(names, GetStatus(view, (*settings.sites,))), everyone=True)
+    if problems := [
+        f"{'The test set' if site == TEST_SITE else f'Site {site}'}: {status.problem}"
+        for site, status in statuses.items()
+        if status.problem is not None
+    ]:
+        raise InputError("\n".join(problems))
 
 
 def _understood(schema: Schema, profiles: Mapping[str, Profile], agreement: Agreement) -> Understood:

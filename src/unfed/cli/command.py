@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from functools import wraps
 from typing import Annotated, Any, NoReturn
 
@@ -27,7 +27,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def run(as_json: bool, verbose: bool, **options: Any) -> None:
-        with verbose_log() if verbose else nullcontext(), closing(Terminal(as_json)) as screen:
+        with verbose_log() if verbose else _showing_warnings(), closing(Terminal(as_json)) as screen:
             # The options' values are left out: an id may have been typed in place of a file's name.
             logger.info("unfed %s on Python %s: %s", __version__, sys.version.split()[0], function.__name__)
             start = time.perf_counter()
@@ -53,6 +53,18 @@ class _LogToStderr(logging.Handler):
 
 _HANDLER = _LogToStderr()
 _HANDLER.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+
+@contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """Such as that a sum waits for a site. The verbose log has them already."""
+    package, handler = logging.getLogger("unfed"), _LogToStderr(logging.WARNING)
+    if _HANDLER not in package.handlers:
+        package.addHandler(handler)
+    try:
+        yield
+    finally:
+        package.removeHandler(handler)
 
 
 @contextmanager

@@ -104,6 +104,7 @@ def _describe_rounds(run: list[Entry]) -> str:
 
 def _describe(entry: Entry) -> str:
     request = f"request {entry.get('request')}"
+    by = f", by {entry['account']}" if entry.get("account") else ""
     match entry["kind"]:
         case "init":
             return f"project {entry['project']}"
@@ -126,9 +127,10 @@ def _describe(entry: Entry) -> str:
                 f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {standbys}{residue}"
             )
         case "request":
-            return f"{request}: erase {Scope.from_body(entry['scope'])}" + (
-                f" ({entry['reference']})" if entry["reference"] else ""
-            )
+            reference = f" ({entry['reference']})" if entry["reference"] else ""
+            return f"{request}: erase {Scope.from_body(entry['scope'])}{reference}{by}"
+        case "withdrawal":
+            return f"{request}{by}"
         case "policy":
             return f"{request}: {entry['sha256'][:12]}"
         case "stop":

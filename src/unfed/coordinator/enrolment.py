@@ -70,9 +70,10 @@ def require_usable(session: Session, statuses: Mapping[str, SiteStatus], needed:
     for site, status in statuses.items():
         if (problem := objection(status, session.state)) is not None:
             raise RefusedError(f"Site {site} can't take part. {problem}")
-    for site in needed:
-        if statuses[site].problem is not None:
-            raise InputError(f"Site {site}: {statuses[site].problem}")
+    if problems := [
+        f"Site {site}: {statuses[site].problem}" for site in sorted(needed) if statuses[site].problem
+    ]:
+        raise InputError("\n".join(problems))
 
 
 def require_data(

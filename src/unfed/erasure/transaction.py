@@ -19,6 +19,7 @@ from unfed.erasure.people import People, Search
 from unfed.erasure.request import Erasure, ForgetOptions
 from unfed.erasure.wording import doomed, emptied_classes, gone, notes_after, notes_before, way_forward
 from unfed.errors import RefusedError, StoppedError
+from unfed.runtime.account import account
 from unfed.store import receipts, statements
 from unfed.store.events import Acceptance, Erased, Policy, PurgeDone, Scope, Stop, Withdrawal, as_body
 from unfed.store.ledger import now
@@ -110,7 +111,7 @@ def withdraw(session: Session, number: int) -> Scope:
             f"Another request has erased {scope} for good, so request {number} can't be withdrawn. "
             "Run it again to close it with a receipt."
         )
-    session.commit(Withdrawal(number))
+    session.commit(Withdrawal(number, account()))
     purge.purge_sites(session)
     personal.refresh(session)
     return scope

@@ -81,6 +81,8 @@ class SiteStatus(Message):
 
 @dataclass(frozen=True)
 class GetStatus(DataTask[SiteStatus]):
+    founders: tuple[str, ...] = ()
+    """The sites of a new study, so that an operator can approve them together with it."""
     discloses = Disclosure.STATUS
 
     def possible(self, reply: SiteStatus) -> bool:

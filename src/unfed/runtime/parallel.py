@@ -19,7 +19,7 @@ _worker = threading.local()
 @pinned()
 def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool) -> list[R]:
     """Map `work` over `items`, in parallel if `together`. Either way the results have the same bits."""
-    if not together or min(cores(), len(items)) < 2 or hasattr(_worker, "stop"):
+    if not together or min(free_cores(), len(items)) < 2:
         return [work(item) for item in items]
     stop = threading.Event()
 
@@ -36,6 +36,11 @@ def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool) -> lis
     finally:
         stop.set()
         wait(futures)
+
+
+def free_cores() -> int:
+    """Over how many `spread` would go. Inside one of its pieces, the other cores are taken."""
+    return 1 if hasattr(_worker, "stop") else cores()
 
 
 @cache

@@ -18,6 +18,7 @@ from unfed.protocol.sums import Contribution, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, R, Task, with_models
 from unfed.site import blurring, label_guard
 from unfed.site.site import Site, SiteSetup
+from unfed.site.study import StudyCheck
 
 _FILE_NAME = re.compile(r"[0-9a-f]{16,64}")
 
@@ -28,6 +29,7 @@ class Guard:
         self.unnamed_labels: set[str] = set()
         """Hashes of the labels that were too rare for its last profile."""
         self._passed: tuple[str | None, ...] | None = None
+        self._study = StudyCheck(setup.name, setup.folder, required=setup.requires_approval)
 
     def admit(self, task: Task[R]) -> Task[R]:
         """The task as the site will carry it out, or a refusal."""
@@ -39,6 +41,7 @@ class Guard:
                 f"It has not agreed to run {task.view.model.own_code}. "
                 "Its operator can, with `unfed deploy site --model`."
             )
+        self._study.admit(task)
         if task.discloses is Disclosure.STATISTICS and not setup.allows_statistics:
             raise RefusedError("It has not agreed to send closed-form statistics.")
         if setup.independent and isinstance(task, Describe | DataTask):

@@ -37,6 +37,8 @@ class SiteSetup:
     allows: frozenset[Permission] = frozenset(Permission)
     """What may undo its masks."""
     allows_statistics: bool = True
+    requires_approval: bool = False
+    """Whether it reads its rows only for a study that its operator has approved."""
     independent: bool = False
     """Whether it has an operator of its own. It then holds tasks to the terms that it agreed to, signs its
     updates, and always keeps a personal model."""

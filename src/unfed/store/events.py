@@ -238,6 +238,8 @@ class Requested(Event, kind="request"):
     received: str
     asked: Sequence[str] | None = None
     copies: Sequence[str] = ()
+    account: str | None = None
+    """Whose command recorded it. Entries of release 0.1 do not say."""
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
@@ -274,6 +276,7 @@ class Restore(Event, kind="restore"):
 @dataclass(frozen=True)
 class Withdrawal(Event, kind="withdrawal"):
     request: int
+    account: str | None = None
 
 
 @dataclass(frozen=True)

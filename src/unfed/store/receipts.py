@@ -129,6 +129,7 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
         "project": state.project,
         "request": request.number,
         "reference": request.reference,
+        "account": own["request"].body.get("account"),
         "scope": {
             "sites": request.scope.sites,
             "classes": request.scope.classes,

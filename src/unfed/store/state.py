@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
+from unfed.runtime.account import account
 from unfed.store.classes import ClassBook
 from unfed.store.events import (
     MAIN,
@@ -49,7 +50,9 @@ class Request:
 
     @property
     def event(self) -> Requested:
-        return Requested(self.number, self.scope, self.reference, self.received, self.asked, self.copies)
+        return Requested(
+            self.number, self.scope, self.reference, self.received, self.asked, self.copies, account()
+        )
 
 
 @dataclass(frozen=True)

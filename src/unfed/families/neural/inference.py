@@ -1,7 +1,8 @@
 """Running networks on rows."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from functools import partial
+from math import ceil, prod
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from unfed.families.neural.architecture import Architecture
 from unfed.families.neural.stack import Stack, stack, widest
 from unfed.models.feed import Feed, gather
 from unfed.models.model import Model
-from unfed.runtime.parallel import check_interrupt
+from unfed.runtime.parallel import check_interrupt, free_cores, spread
 from unfed.runtime.tensors import Array
 
 
@@ -35,8 +36,18 @@ def stack_logits(models: Stack, feeds: Sequence[Feed], scalers: Sequence[Array],
 def logits(architecture: Architecture, models: Sequence[Model], feed: Feed) -> Iterator[Array]:
     """Each model's logits on the same rows, before its offset and calibration."""
     block = max(16, min(2048, 2**18 // prod(architecture.shape), len(feed.rows)))
+    # Each core gets whole blocks, at least two, so the blocks are the same for any number of cores.
+    together = feed.features.is_cpu and not architecture.draws_random_numbers
+    share = block * max(2, ceil(len(feed.rows) / block / (free_cores() if together else 1)))
+    parts = [
+        Feed(feed.features, feed.rows[at : at + share]) for at in range(0, max(1, len(feed.rows)), share)
+    ]
+
+    def of(group: Sequence[Model], part: Feed) -> list[Array]:
+        stacked = stack(architecture, [model.weights for model in group], feed.features.device)
+        return stack_logits(stacked, [part] * len(group), [model.scaler for model in group], block)
+
     for start in range(0, len(models), width := widest(architecture)):
         check_interrupt()
-        group = models[start : start + width]
-        stacked = stack(architecture, [model.weights for model in group], feed.features.device)
-        yield from stack_logits(stacked, [feed] * len(group), [model.scaler for model in group], block)
+        by_part = spread(partial(of, models[start : start + width]), parts, together=together)
+        yield from map(np.concatenate, zip(*by_part, strict=True))
