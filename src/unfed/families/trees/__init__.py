@@ -1,0 +1,1 @@
+"""Gradient-boosted trees, grown from sums of whole numbers."""
