@@ -13,13 +13,15 @@ from torch import nn
 
 from unfed.coordinator.session import Session
 from unfed.errors import InputError, RefusedError, unknown
+from unfed.export import points
 from unfed.models.feed import INPUT_LIMIT
 from unfed.models.model import Model
 from unfed.store.events import Exported
 
 FORMAT = 2
-FORMATS = ("all", "safetensors", "onnx")
+FORMATS = ("all", "safetensors", "onnx", "xgboost", "scorecard")
 WEIGHTS, GRAPH, DESCRIPTION = "model.safetensors", "model.onnx", "model.json"
+BOOSTER = "xgboost.json"
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,14 @@ def _check(session: Session, out: Path, format: str) -> None:
         raise InputError(f"{out} lies in the project's own state. Choose another --out.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. An export needs a folder.")
-    # All three, so that one model's description never lies beside another's weights.
-    if taken := [name for name in (WEIGHTS, GRAPH, DESCRIPTION) if (out / name).exists()]:
+    # All of them, so that one model's description never lies beside another's weights.
+    if taken := [
+        name for name in (WEIGHTS, GRAPH, DESCRIPTION, BOOSTER, *points.FILES) if (out / name).exists()
+    ]:
         raise RefusedError(
             f"{out} already holds {', '.join(taken)}. Choose another --out, or clear that one."
         )
-    if format != "safetensors" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+    if format in ("all", "onnx") and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError(
             "ONNX needs unfed's `onnx` extra: pip install '.[onnx]' in a clone. --format safetensors works without it."
         )
@@ -76,9 +80,13 @@ def _check(session: Session, out: Path, format: str) -> None:
 
 def _contents(session: Session, format: str) -> dict[str, bytes]:
     settings, model = session.settings, session.load(session.version.model)
-    module = session.family.module(model)
     description = json.dumps(_description(session, model), indent=2, ensure_ascii=False)
     contents = {DESCRIPTION: description.encode()}
+    if format == "xgboost":
+        return contents | {BOOSTER: session.family.as_xgboost(model, description)}
+    if format == "scorecard":
+        return contents | points.files(session.family.points_table(session), model)
+    module = session.family.module(model)
     if format != "onnx":
         contents[WEIGHTS] = _named_tensors(module)
     if format != "safetensors":
