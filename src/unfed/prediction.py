@@ -52,7 +52,7 @@ def predict(
         places = np.argsort(-parts[1:], axis=0, kind="stable")[:reasons]
         return np.where(np.take_along_axis(parts[1:], places, 0) > _NO_EFFECT, places, -1)
 
-    curves = predicted * (len(model.classes) > 2)
+    curves = predicted * (model.positive_class is None)
     ranked = _explained(explainer, records, curves, strongest)
     named = {
         f"reason_{rank}": columns.gather(pl.Series(places).replace(-1, None))
@@ -74,7 +74,7 @@ def contributions(
 ) -> pl.DataFrame:
     if of is not None and str(of) not in model.classes:
         raise unknown("class", str(of), model.classes)
-    records, two = _read(settings, source, site, note, accept_missing), len(model.classes) == 2
+    records, two = _read(settings, source, site, note, accept_missing), model.positive_class is not None
     frame, classes = _predicted(settings, model, records)
     if of is not None or two:
         classes = np.full(len(records), model.positive if of is None else model.classes.index(str(of)))
@@ -106,12 +106,14 @@ def _read(
 
 
 def _predicted(settings: Settings, model: Model, records: Records) -> tuple[pl.DataFrame, Array]:
-    """The predictions as a table, and as indices into the model's classes."""
+    """The predictions as a table, and the index of each row's foremost class."""
     features = torch.from_numpy(np.require(records.joined(), requirements=["C", "W"]))
     family = family_of(settings.model, settings.data)
     probabilities = _probabilities(family, model, features.to(choose_device(settings.device)))
-    predicted = model.decide(probabilities)
-    return predictions_frame(records, settings.data, model.classes, probabilities, predicted), predicted
+    frame = predictions_frame(
+        records, settings.data, model.classes, probabilities, model.decide(probabilities)
+    )
+    return frame, model.target.foremost(model, probabilities)
 
 
 def _probabilities(family: Family, model: Model, features: torch.Tensor) -> Array:

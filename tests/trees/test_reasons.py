@@ -12,7 +12,7 @@ from made_up import trained as trained_network
 from trees.lending import FEW_TREES, chances, loans, log_odds, thirds, trained
 from typer.testing import CliRunner
 
-from unfed import InputError
+from unfed import InputError, Project
 from unfed.cli import app
 from unfed.families.explanations import Axis
 from unfed.families.trees.forest import Forest
@@ -63,6 +63,23 @@ def test_with_more_classes_they_explain_the_prediction_against_the_average_class
     logits = np.log(predictions.select("^p_.*$").to_numpy())
     assert parts["(class)"].equals(predictions["prediction"])
     np.testing.assert_allclose(parts["(score)"], logits.max(1) - logits.mean(1), atol=1e-8)
+
+
+def test_each_of_several_labels_is_explained_by_its_own_log_odds(tmp_path):
+    rows = loans().with_columns(late=pl.col("label") == "bad", old=pl.col("age") > 60).drop("label", "risk")
+    settings = {"model.kind": "closed-form", "model.calibrate": False}
+    lender = Project.init(
+        tmp_path / "p", {"all": rows}, label=["late", "old"], id="person", settings=settings
+    )
+    lender.train()
+    predictions = lender.predict(rows, reasons=1)
+    late = predictions["p_late"].to_numpy()
+    np.testing.assert_allclose(
+        lender.contributions(rows, of="late")["(score)"], np.log(late / (1 - late)), atol=1e-8
+    )
+    assert {*predictions.filter(pl.col("prediction") == "old")["reason_1"]} == {"age"}
+    with pytest.raises(InputError, match="one class a row"):
+        Project.init(tmp_path / "q", {"all": rows}, label=["late", "old"], settings={"model.kind": "trees"})
 
 
 def test_contributions_are_the_shapley_values_by_their_definition(lenders):
@@ -184,15 +201,16 @@ def test_xgboost_gives_the_same_probabilities_and_contributions(lenders, name, t
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
 
 
-def test_onnx_gives_the_same_probabilities(lenders, tmp_path):
+@pytest.mark.parametrize("name", ["trees", "trees, three classes"])
+def test_onnx_gives_the_same_probabilities(lenders, name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    lenders["trees"].export(tmp_path / "out")
+    lenders[name].export(tmp_path / "out")
     cells = {
         "numbers": FRESH.select(COLUMNS[:4]).to_numpy().astype(np.float32),
         "categories": FRESH.select("region").fill_null("").to_numpy(),
     }
     [theirs] = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx").run(["probabilities"], cells)
-    np.testing.assert_allclose(theirs[:, 0], chances(lenders["trees"], FRESH), atol=1e-6)
+    np.testing.assert_allclose(theirs[:, 0], chances(lenders[name], FRESH), atol=1e-6)
 
 
 def total_points(lines, row):

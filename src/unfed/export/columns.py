@@ -58,7 +58,7 @@ def add_columns(exported: onnx.ModelProto, schema: Schema) -> None:
     nodes += [helper.make_node("Concat", parts, ["features"], axis=1), *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)
-    if schema.categories:
+    if schema.categories and all(opset.domain != _ML for opset in exported.opset_import):
         exported.opset_import.append(helper.make_opsetid(_ML, _ML_OPSET))
 
 

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
@@ -130,7 +131,11 @@ def _traced(predictor: _Predictor, name: str, example: Tensor) -> onnx.ModelProt
             verbose=False,
         )
     assert program is not None
-    return program.model_proto
+    exported = program.model_proto
+    added: dict[str, dict[str, Any]] = getattr(predictor.network, "onnx_attributes", dict)()
+    for node in exported.graph.node:
+        node.attribute.extend(helper.make_attribute(*pair) for pair in added.get(node.op_type, {}).items())
+    return exported
 
 
 def _check(exported: onnx.ModelProto, predictor: _Predictor, name: str, rows: Tensor) -> None:

@@ -1,7 +1,7 @@
 """What a family can say of a model: to the report, about a prediction, and in a points table.
 
 All of it is in log-odds, by curve. With two classes there is one curve, for the positive class. With
-more, each class has one, measured against the average class.
+more, each class has one, measured against the average class. Each of several labels has its own log-odds.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from unfed.models.model import Model
 from unfed.runtime.tensors import Array
 
 Explainer = Callable[[Array], Array]
@@ -20,11 +21,11 @@ MOST_CATEGORIES = 8
 """That an `Effect` shows."""
 
 
-def as_curves(by_class: Array, positive: int) -> Array:
-    """From anything that is linear in the logits, with the classes on its first axis."""
-    if len(by_class) == 2:
-        return np.asarray(by_class[[positive]] - by_class[1 - positive])
-    return np.asarray(by_class - by_class.mean(0))
+def as_curves(by_class: Array, model: Model) -> Array:
+    """From anything that is linear in the model's logits, with the classes on its first axis."""
+    if model.positive_class is not None:
+        return np.asarray(by_class[[model.positive]] - by_class[1 - model.positive])
+    return by_class if model.multi_label else np.asarray(by_class - by_class.mean(0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,20 +78,25 @@ def ticks(axis: Axis, places: Array, length: float) -> dict[float, str]:
     points = axis.points.astype(float)
     if not len(points):
         return {}
-    if len(points) <= _STRETCHES and axis.steps:
-        # Each edge as the roundest value at which the step has been taken.
-        ends = [*points[1:], points[-1] + (np.ptp(points) or abs(points[-1]))]
-        stretches = [(low, low + (high - low) / 16) for low, high in zip(points, ends, strict=True)]
-    else:
-        stretches = [*pairwise(np.interp(np.linspace(places[0], places[-1], _STRETCHES + 1), places, points))]
-    # Between whole numbers there may be no value at all.
-    whole = bool((points == points.round()).all())
-    chosen = [(_roundest_day if axis.is_date else _roundest)(low, high) for low, high in stretches]
+    stretches = [*pairwise(np.interp(np.linspace(places[0], places[-1], _STRETCHES + 1), places, points))]
+    roundest, whole = _roundest_day if axis.is_date else _roundest, (points == points.round()).all()
+    chosen = [roundest(low, high) for low, high in stretches]
+    if whole:  # between whole numbers there may be no value at all
+        small = [roundest(point, point) for point in points[np.abs(points) < 10]]
+        chosen = small + [(value, label) for value, label in chosen if value == round(value)]
+    chosen.sort(key=lambda tick: len(tick[1].strip("−0.kM")))
+    shift = 0.0
+    if whole and axis.steps:  # a count is labelled under its step, and not at the jump before it
+        points, places, shift = np.append(points, points[-1] + 1), np.append(places, 1), 0.5
+    wanted = [(float(np.interp(value + shift, points, places)), label) for value, label in chosen]
+    if shift and abs(points[0]) < 10:
+        wanted.append((places[0] / 2, f"< {roundest(points[0], points[0])[1]}"))
+
     kept: dict[float, tuple[str, float]] = {}
-    for value, label in sorted(chosen, key=lambda tick: len(tick[1].strip("−0.kM"))):
-        place, half = float(np.interp(value, points, places)), length * (0.02 * len(label) + 0.02)
+    for place, label in wanted:
+        half = length * (0.02 * len(label) + 0.02)
         clear = all(abs(place - other) >= half + theirs for other, (_, theirs) in kept.items())
-        if clear and (value == round(value) or not whole) and (length == 1 or place + half < _BESIDE - 0.17):
+        if clear and (length == 1 or place + half < 1):  # beyond that stands "missing"
             kept[place] = label, half
     return {place: label for place, (label, _) in sorted(kept.items())}
 

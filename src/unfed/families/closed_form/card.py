@@ -38,11 +38,9 @@ class Card:
         [inputs] = schema.input_shape
         self.schema, self.columns, self._features = schema, _columns(schema), Scorecard(inputs)
         weight, bias = head.split(self._features, model.weights, len(model.classes))
-        self.table = as_curves(weight.astype(float), model.positive).reshape(-1, inputs, len(KNOTS))
+        self.table = as_curves(weight.astype(float), model).reshape(-1, inputs, len(KNOTS))
         """[curve, input, knot]"""
-        self._bias = as_curves(
-            bias.astype(float) + (0 if model.offset is None else model.offset), model.positive
-        )
+        self._bias = as_curves(bias.astype(float) + (0 if model.offset is None else model.offset), model)
         self.total = reduce(
             GramMatrix.__add__, Archive(files, kept.files if kept else (), "aggregates").totals()
         )

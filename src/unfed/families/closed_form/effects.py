@@ -62,7 +62,8 @@ class _Drawing:
         reach = (
             2 * self._spread(np.broadcast_to(grid - middle, (1, *mass.shape)), [at]) / np.sqrt(mass[at].sum())
         )
-        return np.linspace(max(places[0], middle - reach), min(places[-1], middle + reach), 5)
+        low, high = np.clip([middle - reach, middle + reach], places[0], places[-1]).tolist()
+        return np.linspace(float(low), float(high), 5)
 
 
 def _numbers_at(places: Array) -> Array:

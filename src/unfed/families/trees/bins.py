@@ -40,7 +40,8 @@ class Bins:
         """Whether `code` can use them on rows of that schema."""
         edges, spans = self.edges, category_spans(schema)
         return bool(
-            (edges.dtype, self.groups.dtype, self.spans.dtype) == (np.float32, np.uint8, spans.dtype)
+            (edges.dtype, self.groups.dtype, self.spans.dtype)
+            == (np.dtype("f4"), np.dtype("u1"), spans.dtype)
             and edges.ndim == 2
             and edges.shape[0] == len(schema.numbers)
             and edges.shape[1] in (2**bits - 1 for bits in range(9))
@@ -56,7 +57,7 @@ class Bins:
         from unfed.families.trees.kernels.coding import code
 
         codes = np.empty((len(self.sizes), len(rows)), np.uint8)
-        code(features, *map(owned, (rows, self.edges, self.spans, self.groups)), codes)
+        code(features, owned(rows), owned(self.edges), owned(self.spans), owned(self.groups), codes)
         return codes
 
 

@@ -6,17 +6,18 @@ from unfed.config.schema import Schema
 from unfed.families.explanations import MOST_CATEGORIES, Axis, Effect
 from unfed.families.trees.forest import Forest
 from unfed.families.trees.units import MISSING, RARE, SET_BYTES
+from unfed.models.model import Model
 from unfed.runtime.tensors import Array
 
 
-def effects(forest: Forest, schema: Schema, positive: int) -> list[Effect]:
+def effects(forest: Forest, schema: Schema, model: Model) -> list[Effect]:
     """Of the columns that some tree uses, the most important first."""
     bins, names, splits = forest.bins, [*schema.numbers, *schema.categories], forest.columns >= 0
     gains = np.bincount(forest.columns[splits], forest.gains[splits], len(names))
     shares_by_column, drawn = np.split(forest.shares, np.cumsum(bins.sizes)), []
     for at in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]:
         name, shares = names[at], shares_by_column[at] / shares_by_column[at].sum()
-        values = forest.as_curves(_dependence(forest, at), positive)
+        values = forest.as_curves(_dependence(forest, at), model)
         values -= (values @ shares)[:, None]
         strength = float(np.sqrt((values**2 @ shares).mean()))
         axis: Axis | list[str]

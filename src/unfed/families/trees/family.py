@@ -44,6 +44,8 @@ class BoostedTrees(Family):
         return self._obstacle(self.schema.classes) if all(self.schema.input_shape) else None
 
     def _obstacle(self, classes: Sequence[str]) -> str | None:
+        if self.schema.multi_label:
+            return "model.kind = 'trees' predicts one class a row, and not several labels"
         if [*self.schema.inputs] != [COLUMNS] or self.settings.encoder is not None:
             return (
                 "model.kind = 'trees' takes a table's numbers and categories, and no image, text or encoder"
@@ -99,14 +101,14 @@ class BoostedTrees(Family):
 
     def effects(self, session: Session) -> list[Effect]:
         model = session.load(session.version.model)
-        return effects.effects(Forest.from_model(model, self.schema), self.schema, model.positive)
+        return effects.effects(Forest.from_model(model, self.schema), self.schema, model)
 
     def explainer(self, model: Model, files: Files, kept: Kept | None) -> Explainer:
         forest = Forest.from_model(model, self.schema)
 
         def explain(features: Array) -> Array:
             codes = forest.bins.code(owned(features), np.arange(len(features)))
-            return forest.as_curves(forest.contributions(codes), model.positive)
+            return forest.as_curves(forest.contributions(codes), model)
 
         return explain
 

@@ -11,11 +11,12 @@ from unfed.config.schema import Schema
 from unfed.errors import InputError
 from unfed.families.explanations import as_curves
 from unfed.families.trees.bins import Bins, category_spans
-from unfed.families.trees.units import DEEPEST, SET_BYTES, UNIT
+from unfed.families.trees.units import DEEPEST, MOST_BINS, SET_BYTES, UNIT
 from unfed.models.model import Model
 from unfed.runtime.tensors import Array
 
 _FORMAT, _PARTS = 1, 9
+_LARGEST = np.finfo(np.float32).max
 
 
 def outputs_for(classes: Sequence[str]) -> int:
@@ -79,7 +80,7 @@ class Forest:
         """The format's number, each part's length, and the parts. Single precision holds them all exactly."""
         sets = np.ascontiguousarray(self.sets[self.columns >= 0]).view(f"V{SET_BYTES}").ravel()
         distinct, places = np.unique(sets, return_inverse=True)
-        edges = np.minimum(self.bins.edges, np.finfo(np.float32).max)  # weights are finite
+        edges = np.minimum(self.bins.edges, _LARGEST)  # weights are finite
         parts = [edges, self.bins.groups, self.shares, self.sizes, self.columns, distinct.view("<u2"), places]
         parts += [self.leaf_values / UNIT, self.leaf_rows]
         # A length may be past what single precision counts exactly.
@@ -92,7 +93,7 @@ class Forest:
             (version,), high, low, rest = np.split(model.weights, [1, 1 + _PARTS, 1 + 2 * _PARTS])
             ends = np.cumsum(high.astype(np.int64) * UNIT + low.astype(np.int64))
             edges, groups, shares, sizes, columns, distinct, places, values, rows, _ = np.split(rest, ends)
-            edges = np.where(edges == np.finfo(np.float32).max, np.float32(np.inf), edges)
+            edges = np.where(edges == _LARGEST, np.float32(np.inf), edges)
             edges = edges.reshape(len(schema.numbers), len(edges) // max(1, len(schema.numbers)))
             sets = np.zeros((len(columns), SET_BYTES), np.uint8)
             sets[columns >= 0] = (
@@ -174,6 +175,18 @@ class Forest:
         spread = self.rows[below] * (self.means[below] - self.means[self.parents[below]]) ** 2
         return np.bincount(self.parents[below], spread, len(below))
 
+    @cached_property
+    def thresholds(self) -> Array:
+        """For each split of a number, the value below which rows go the way of the lowest bin."""
+        thresholds, edges = np.zeros(len(self.columns)), self.bins.edges
+        nodes = np.flatnonzero((self.columns >= 0) & (self.columns < len(edges)))
+        sides = np.unpackbits(self.sets[nodes], axis=1, bitorder="little")[:, 1:]
+        # A split that only sets missing values apart runs into the padding.
+        lowest = np.pad(sides == sides[:, :1], ((0, 0), (0, 1))).argmin(1)
+        padded = np.pad(edges, ((0, 0), (0, MOST_BINS)), constant_values=np.inf)
+        thresholds[nodes] = np.minimum(padded[self.columns[nodes], lowest - 1], _LARGEST)
+        return thresholds
+
     def _summed(self, of_leaves: Array) -> Array:
         totals = np.zeros(len(self.columns))
         totals[self.leaves] = of_leaves
@@ -185,8 +198,8 @@ class Forest:
         """Anything that is linear in the scores, with a line for each class on its first axis."""
         return np.concatenate([np.zeros_like(by_output), by_output]) if self.outputs == 1 else by_output
 
-    def as_curves(self, by_output: Array, positive: int) -> Array:
-        return as_curves(self.by_class(by_output), positive)
+    def as_curves(self, by_output: Array, model: Model) -> Array:
+        return as_curves(self.by_class(by_output), model)
 
     def scores(self, codes: Array) -> Array:
         """[output, row], in units."""

@@ -1,15 +1,20 @@
 """The trees as a module, for the ONNX and safetensors exports."""
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unfed.families.trees import onnx_nodes
 from unfed.families.trees.forest import Forest
-from unfed.families.trees.units import MOST_BINS
+
+_OPERATOR = "TreeEnsembleRegressor"
 
 
 class Trees(nn.Module):
-    """Walks all trees at once, a level at a time."""
+    """Walks all trees at once, a level at a time. In ONNX one operator takes that place, and is checked against it."""
 
     def __init__(self, forest: Forest) -> None:
         super().__init__()
@@ -24,26 +29,40 @@ class Trees(nn.Module):
         )
         self.members = nn.Buffer(torch.tensor(np.unpackbits(distinct, axis=1, bitorder="little")))
         self.values = nn.Buffer(torch.tensor(forest.means, dtype=torch.float32))
+        self._forest = forest
+
+    def onnx_attributes(self) -> dict[str, dict[str, Any]]:
+        """By operator, what the export adds after tracing, which would be slow over such long lists."""
+        return {_OPERATOR: onnx_nodes.attributes(self._forest)}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        codes = self._codes(inputs)
-        nodes = self.roots.expand(inputs.shape[0], -1)
-        for _ in range(max(1, self.depth)):
-            code = codes.gather(1, self.columns[nodes])
-            nodes = (
-                self.first_children[nodes]
-                + self.members.flatten()[self.sets[nodes] * MOST_BINS + code].long()
+        numbers, groups = inputs[:, : len(self.edges)], self._groups(inputs)
+        if torch.onnx.is_in_onnx_export():
+            scores = torch.onnx.ops.symbolic(
+                f"ai.onnx.ml::{_OPERATOR}",
+                [torch.cat([numbers, *groups], 1)],
+                dtype=torch.float32,
+                shape=(inputs.shape[0], self.outputs),
+                version=2,
             )
-        scores = self.values[nodes].unflatten(1, (-1, self.outputs)).sum(1)
+        else:
+            bins = (numbers[..., None] >= self.edges).sum(2) + ~numbers.isnan()
+            scores = self._walk(torch.cat([bins, *groups], 1).long())
         return torch.cat([torch.zeros_like(scores), scores], 1) if self.outputs == 1 else scores
 
-    def _codes(self, inputs: Tensor) -> Tensor:
-        parts = []
-        if len(self.edges):
-            numbers = inputs[:, : len(self.edges)]
-            parts.append((numbers[..., None] >= self.edges).float().sum(2) + (~numbers.isnan()).float())
+    def _groups(self, inputs: Tensor) -> list[Tensor]:
+        """Each category column's bin."""
         first = self.spans[0]
-        for start, end in zip(self.spans, self.spans[1:], strict=False):
-            flags = (inputs[:, start:end] == 1).float()
-            parts.append((flags * self.groups[start - first : end - first]).sum(1, keepdim=True))
-        return torch.cat(parts, 1).long()
+        return [
+            ((inputs[:, start:end] == 1) * self.groups[start - first : end - first]).sum(1, keepdim=True)
+            for start, end in pairwise(self.spans)
+        ]
+
+    def _walk(self, codes: Tensor) -> Tensor:
+        nodes = self.roots.expand(len(codes), -1)
+        for _ in range(self.depth):
+            nodes = (
+                self.first_children[nodes]
+                + self.members[self.sets[nodes], codes.gather(1, self.columns[nodes])]
+            )
+        return self.values[nodes].reshape(len(codes), -1, self.outputs).sum(1)

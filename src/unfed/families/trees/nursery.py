@@ -70,7 +70,7 @@ class Nursery:
         if not (
             task.steps
             and _indexes(asked, self._slots, self._nodes)
-            and (columns.dtype, columns.shape) == (bool, (self._slots, len(sizes)))
+            and (columns.dtype, columns.shape) == (np.dtype(bool), (self._slots, len(sizes)))
             and ((columns != 0) @ sizes)[asked[:, 0]].sum() == task.bins
         ):
             raise RefusedError(_MALFORMED)
@@ -100,7 +100,7 @@ class Nursery:
         splits, sets, leaves = owned(step.splits), owned(step.sets), owned(step.leaves)
         if not (
             _indexes(splits, self._slots, self._nodes // 2, len(self._setup.bins.sizes))
-            and (sets.dtype, sets.shape) == (np.uint8, (len(splits), SET_BYTES))
+            and (sets.dtype, sets.shape) == (np.dtype(np.uint8), (len(splits), SET_BYTES))
             and _indexes(leaves, self._slots, self._nodes, 0)
             and all(0 <= booster < self._setup.boosters for booster in step.beginning)
         ):

@@ -13,7 +13,6 @@ from unfed.runtime.tensors import Array
 
 _VERSION = [3, 0, 0]
 _NO_PARENT = 2**31 - 1
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def to_json(forest: Forest, schema: Schema, positive: int, description: str) -> bytes:
@@ -70,17 +69,13 @@ def _tree(forest: Forest, number: int, sign: int) -> dict[str, Any]:
     nodes, numbers = slice(root, root + size), len(bins.edges)
     columns, values = forest.columns[nodes], sign * forest.means[nodes]
     members = np.unpackbits(forest.sets[nodes], axis=1, bitorder="little").astype(bool)
-    conditions, listed = values.copy(), dict[int, Array]()
+    conditions, listed = np.where(columns < 0, values, forest.thresholds[nodes]), dict[int, Array]()
     # Whether a node's second child is XGBoost's left one, which takes the values below the condition.
     swapped = (columns >= 0) & (columns < numbers) & members[:, 1]
-    for at in np.flatnonzero(columns >= 0).tolist():
-        if (column := columns[at]) < numbers:
-            changes = np.flatnonzero(np.diff(members[at, 1 : bins.sizes[column]]))
-            conditions[at] = bins.edges[column, changes[0]] if len(changes) else _LARGEST
-            continue
+    for at in np.flatnonzero(columns >= numbers).tolist():
         # The listed categories go right. XGBoost needs at least one.
-        inside = members[at, bins.groups_by_column[column - numbers]]
-        swapped[at], conditions[at] = not inside.any(), 0.0
+        inside = members[at, bins.groups_by_column[columns[at] - numbers]]
+        swapped[at] = not inside.any()
         listed[at] = np.flatnonzero(inside != swapped[at])
 
     # XGBoost takes a node's right child to follow its left, so the nodes are numbered anew.

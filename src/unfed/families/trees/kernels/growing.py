@@ -70,7 +70,7 @@ def derive(scores: Array, labels: Array, softmax: bool, decay: Array, packed: Ar
         return loss
     for output in range(outputs):
         for row in range(scores.shape[1]):
-            score, label = np.int64(scores[output, row]), labels[output, row]
+            score, label = int(scores[output, row]), labels[output, row]
             total = 1.0 + decay[np.uint32(min(abs(score) + half >> _STEP_BITS, last))]
             likelier = int(UNIT / total + 0.5)
             packed[output, row] = _pack(likelier if score >= 0 else UNIT - likelier, label)

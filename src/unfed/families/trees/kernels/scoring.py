@@ -78,7 +78,7 @@ def shapley(
         for pattern in range(1 << length):
             known[pattern] = False
         for row in range(size):
-            pattern = np.int64(patterns[row])
+            pattern = int(patterns[row])
             if known[pattern]:
                 continue
             known[pattern] = True
