@@ -73,6 +73,11 @@ def test_a_table_of_one_column(tmp_path, columns):
     lender.report(gains=False)
 
 
+def test_sites_too_small_to_validate_still_give_a_model(tmp_path):
+    lender = trained(tmp_path / "p", {str(at): LOANS[40 * at : 40 * (at + 1)] for at in range(4)})
+    assert np.corrcoef(chances(lender, FRESH), FRESH["risk"])[0, 1] > 0.4
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -91,6 +91,8 @@ def test_masks_change_no_bit_and_each_site_signs(tmp_path, pooled):
     lender = trained(tmp_path / "p", write(tmp_path / "data", thirds(THREE)), Consortium(), **FEW_TREES)
     assert same(lender, pooled["few"]) and lender.verify().ok
     assert [*entries(lender, "round")[-1]["lanes"]["model"]["signatures"]] == ["a", "b", "c"]
+    lender.forget(sites="c")
+    assert same(lender, trained(tmp_path / "never", {"a": THREE[0::3], "b": THREE[1::3]}, **FEW_TREES))
 
 
 def test_an_interrupted_fit_leaves_nothing_and_can_be_run_again(tmp_path, pooled):

@@ -39,7 +39,7 @@ def effect(column: Effect, reach: float) -> bytes:
 
 
 def _categories(axes: Axes, column: Effect, names: Sequence[str]) -> None:
-    labels, values = [short(name, 18) for name in names], column.values
+    labels, values = [short(name, 22) for name in names], column.values
     if column.missing is not None:
         labels, values = [*labels, "missing"], np.column_stack([values, column.missing])
     _dots(axes, np.arange(len(labels)), values, "o", 0.07)
@@ -89,7 +89,7 @@ def ticks(axis: Axis, places: Array, length: float) -> dict[float, str]:
     if whole and axis.steps:  # a count is labelled under its step, and not at the jump before it
         points, places, shift = np.append(points, points[-1] + 1), np.append(places, 1), 0.5
     wanted = [(float(np.interp(value + shift, points, places)), label) for value, label in chosen]
-    if shift and abs(points[0]) < 10:
+    if shift:
         wanted.append((places[0] / 2, f"< {roundest(points[0], points[0])[1]}"))
 
     kept: dict[float, tuple[str, float]] = {}

@@ -11,6 +11,7 @@ from unfed.config.settings import Settings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
+from unfed.coordinator.sharing import keep_shared_model
 from unfed.errors import InputError, unknown
 from unfed.families.base import Family
 from unfed.families.explanations import Effect, Explainer
@@ -88,6 +89,9 @@ class BoostedTrees(Family):
                 records[lane.name] = fit(cohort, lane, members, spec.number, everyone=everyone)
                 silent |= {*members} - lane.sites
         return Played(records, silent)
+
+    def personalise(self, session: Session, cohort: Cohort, sites: Sequence[str]) -> dict[str, float | None]:
+        return keep_shared_model(session, cohort, sites)
 
     def summary(self, version: Version) -> str:
         boosters = "; ".join(
