@@ -62,11 +62,11 @@ class _Drawing:
         reach = (
             2 * self._spread(np.broadcast_to(grid - middle, (1, *mass.shape)), [at]) / np.sqrt(mass[at].sum())
         )
-        low, high = np.clip([middle - reach, middle + reach], places[0], places[-1]).tolist()
-        return np.linspace(float(low), float(high), 5)
+        return np.linspace(max(places[0], middle - reach), min(places[-1], middle + reach), 5)
 
 
 def _numbers_at(places: Array) -> Array:
     below = np.minimum(places.astype(int), len(KNOTS) - 2)
     low, high = KNOTS[below], KNOTS[below + 1]
-    return np.where(places == below, low, low * np.abs(high / np.where(low, low, 1)) ** (places - below))
+    between = low * np.abs(high / np.where(low, low, 1)) ** (places - below)
+    return np.asarray(np.where(places == below, low, between))
