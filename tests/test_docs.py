@@ -44,7 +44,7 @@ def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/closed-form.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/closed-form.md", "docs/trees.md"])
 def test_the_walk_throughs_run(study, page):
     for words in commands(page):
         result = CliRunner().invoke(app, words + ["--yes"] * (words[0] == "forget"))

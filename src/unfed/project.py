@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from unfed.erasure.repair import Repair
     from unfed.erasure.request import Erasure
     from unfed.export.bundle import Export
+    from unfed.families.explanations import Explainer
     from unfed.models.model import Model
     from unfed.report.page import Report
     from unfed.site.people import IdList
@@ -494,6 +495,7 @@ class Project:
         out: PathLike | None = None,
         note: Callable[[str], None] = warnings.warn,
         accept_missing: bool = False,
+        reasons: int = 0,
     ) -> pl.DataFrame:
         """Classify rows or images with the current model.
 
@@ -503,6 +505,7 @@ class Project:
             out: A CSV file to write the predictions to as well.
             note: Called with each remark on the data. By default it warns.
             accept_missing: Go on although columns are blank that hardly were in training.
+            reasons: Add `reason_1` to `reason_K`: the columns that raised the row's risk most.
 
         Returns:
             One row for each row of `data`: its id if it has one, `prediction`, and `p_<class>`.
@@ -519,12 +522,52 @@ class Project:
             if out is not None:
                 self._opener.refuse_to_overwrite(settings, Path(out), source)
                 check_replaceable(Path(out))
-            if site is not None:
-                settings = settings.model_copy(update={"data": settings.data.at(site)})
-            frame = predict(settings, model, source, note, accept_missing=accept_missing)
+            explainer = self._explainer(settings, model) if reasons else None
+            frame = predict(
+                settings,
+                model,
+                source,
+                note,
+                accept_missing=accept_missing,
+                site=site,
+                reasons=reasons,
+                explainer=explainer,
+            )
         if out is not None:
             write_csv(frame, Path(out))
         return frame
+
+    def contributions(
+        self,
+        data: PathLike | Source,
+        *,
+        of: str | None = None,
+        site: str | None = None,
+        note: Callable[[str], None] = warnings.warn,
+        accept_missing: bool = False,
+    ) -> pl.DataFrame:
+        """Split each row's score among its columns, for trees or a closed-form scorecard.
+
+        Args:
+            of: The class to explain. By default the positive one of two, or else each row's predicted class.
+            data, site, note, accept_missing: As for `predict`.
+
+        Returns:
+            For each row: its id if it has one, `(class)`, `(score)` in log-odds, and then `(base)` and each
+            column's contribution, which add up to the score.
+
+        Raises:
+            InputError: The data does not fit the schema, or the model is of another kind.
+            RefusedError: As for `model`.
+        """
+        from unfed.prediction import contributions
+
+        model, source = self.model(site), Path(data) if isinstance(data, str | os.PathLike) else data
+        with self._opener.settings() as settings:
+            explainer = self._explainer(settings, model)
+            return contributions(
+                settings, model, source, note, explainer, of, site=site, accept_missing=accept_missing
+            )
 
     def report(
         self,
@@ -566,7 +609,8 @@ class Project:
 
         Args:
             out: The folder to write to.
-            format: `safetensors`, `onnx` or `all`. The last two need the `onnx` extra.
+            format: `safetensors`, `onnx` or `all`. The last two need the `onnx` extra. Or `xgboost` for
+                trees, and `scorecard` for a closed-form model's points table.
             to: Who gets the copy, as later receipts will list it. By default the folder's name.
 
         Returns:
@@ -640,6 +684,13 @@ class Project:
         from unfed.api.opening import Opener
 
         return Opener(self.folder, self._sources, self._engine, self._progress)
+
+    def _explainer(self, settings: Settings, model: Model) -> Explainer:
+        from unfed.families.base import family_of
+
+        version = self._store.read().version
+        kept = version.kept if version else None
+        return family_of(settings.model, settings.data).explainer(model, self._store.files, kept)
 
     def _query(self, settings: Overrides = None, ids: IdList = None) -> AbstractContextManager[Session]:
         """A session that records nothing."""

@@ -62,8 +62,8 @@ def test_the_report_draws_the_effects_that_the_data_has(tmp_path):
     made, error = truth_and_fit(tmp_path / "p", log_odds, **columns, noise=random.normal(size=9000))
     with made._opener.session() as session:
         dose, ward, noise = effects(session)
-    assert error < 0.04 and (dose.column, ward.labels, noise.column) == ("dose", ["<b>", "icu"], "noise")
-    assert dose.labels[::2] == ["1", "2", "4"]
+    assert error < 0.04 and (dose.column, ward.axis, noise.column) == ("dose", ["<b>", "icu"], "noise")
+    assert dose.axis.points[::2].tolist() == [1, 2, 4]
     # The effects are on the rarer class, which is 0.
     np.testing.assert_allclose(dose.values[0, ::2] - dose.missing, [-1, -2, -3], atol=0.4)
     np.testing.assert_allclose(ward.values[0], [-0.3, 0.3], atol=0.1)

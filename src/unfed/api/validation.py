@@ -27,6 +27,9 @@ def validate(settings: Settings) -> None:
             f"A model that is {family.title} predicts one class a row. For several labels, use a network or "
             "model.kind = 'closed-form'."
         )
+    for name in ("monotone", "depth", "trees"):
+        if getattr(settings.model, name) and settings.model.kind != "trees":
+            raise InputError(f"model.{name} goes with model.kind = 'trees'")
     if (objection := family.objection(settings)) is not None:
         raise InputError(objection)
     if len(settings.sites) > MOST_TERMS:

@@ -50,7 +50,12 @@ def export(
     folder: Folder,
     out: Annotated[Path, Option(metavar="FOLDER", help="Where to write the model's files.")],
     format: Annotated[
-        str, Option(metavar="all|safetensors|onnx", help="onnx and all need the `onnx` extra.")
+        str,
+        Option(
+            metavar="NAME",
+            help="safetensors, onnx, or all for both; the last two need the `onnx` extra. "
+            "Or xgboost for trees, and scorecard for a closed-form model's points table.",
+        ),
     ] = "all",
     to: Annotated[
         str | None, Option(metavar="LABEL", help="Who gets it, for the ledger. Default: the folder's name.")

@@ -67,7 +67,7 @@ def site(
         bool | None,
         Option(
             "--statistics/--no-statistics",
-            help="Agree to send a closed-form model's statistics. At first, no.",
+            help="Agree to send a closed-form model's statistics, and the histograms of trees. At first, no.",
         ),
     ] = None,
     require_approval: Annotated[

@@ -45,11 +45,14 @@ def predict(
     out: Predictions,
     site: Annotated[str | None, Option(metavar="NAME", help="Use this site's personal model.")] = None,
     accept_missing: options.AcceptBlanks = False,
+    reasons: Annotated[
+        int, Option(min=0, metavar="K", help="Name the K columns that raised each row's risk most.")
+    ] = 0,
 ) -> None:
     """Classify rows or images with the current model."""
     notes: list[str] = []
     frame = Project(folder).predict(
-        file, site=site, out=out, note=notes.append, accept_missing=accept_missing
+        file, site=site, out=out, note=notes.append, accept_missing=accept_missing, reasons=reasons
     )
     screen.result(predicted(frame, out, notes), show_predicted)
 

@@ -20,7 +20,7 @@ NAME = "unfed.toml"
 # What `init` writes out even at its default, with the comment beside it.
 _SHOWN = {
     "data": {"kind": "", "classes": "as first agreed; erasures and redefinitions are in `unfed log`"},
-    "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, closed-form, or package.module:function"},
+    "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, closed-form, trees, or package.module:function"},
     "training": {
         "strategy": "fedavg, fedprox, fedkper or fedkper-prior",
         "rounds": "raise it and run `unfed train` to go on",
@@ -67,6 +67,8 @@ def overridden(raw: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
         head, dot, rest = key.partition(".")
         if dot and head == "labels":  # a label may itself hold a dot
             result[head] = {**result.get(head, {}), rest: str(value)}
+        elif dot and head == "monotone":  # so may a column's name
+            result[head] = {**result.get(head, {}), rest: value}
         elif head == "sites" and rest.rpartition(".")[2] in Conventions.model_fields and "." in rest:
             site, _, setting = rest.rpartition(".")  # so may a site's name
             sites = result.get(head, {})

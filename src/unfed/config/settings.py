@@ -43,6 +43,15 @@ class ModelSettings(Section):
     calibrate: bool = True
     default_positive: Literal["rarer", "second"] = "rarer"
     """Which of two classes is positive where `data.positive` names neither, as after erasing a third."""
+    monotone: dict[str, Literal[1, -1]] = {}
+    """For trees: number columns with which the positive class's probability may only rise, or only fall."""
+    depth: Annotated[int, Field(ge=1, le=10)] | None = None
+    """For trees: the most levels that one may have."""
+    trees: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """For trees: grow just so many, in one sequence, in place of a blend that validation rows choose."""
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.encoder))  # a dictionary has no hash
 
     @property
     def own_code(self) -> str | None:

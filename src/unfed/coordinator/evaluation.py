@@ -59,11 +59,12 @@ def tuned(cohort: Cohort, model: Model, sites: Iterable[str]) -> Model:
     asked, target = [site for site in sites if site in cohort.sites], model.target
     model = replace(model.uncalibrated(), positive=positive_index(cohort, model.classes, asked))
     model = target.with_thresholds(model, None)
-    if not (target.has_thresholds(len(model.classes)) or cohort.view.model.calibrate):
+    calibrate = cohort.view.model.calibrate and not cohort.family.calibrates_itself
+    if not (target.has_thresholds(len(model.classes)) or calibrate):
         return model
     if (state := evaluate(cohort, [model], Rows("validation"), asked).state(0)) is None:
         return model
-    model = target.calibrated(model, state) if cohort.view.model.calibrate else model
+    model = target.calibrated(model, state) if calibrate else model
     return target.with_thresholds(model, state)
 
 

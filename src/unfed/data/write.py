@@ -63,18 +63,23 @@ def check_replaceable(path: Path) -> None:
 
 
 def write_csv(frame: pl.DataFrame, path: Path) -> None:
-    """Write the whole file or nothing. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """Write the whole file or nothing."""
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_durably(Path(path), as_csv(frame), mode=0o666)
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(f"{path} cannot be written: {reason}. Choose another --out.") from error
+
+
+def as_csv(frame: pl.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
     texts = [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]
     columns = [_escaped(column.cast(pl.String)) if column.name in texts else column for column in frame]
     names = _escaped(pl.Series(frame.columns, dtype=pl.String))
     safe = pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        safe.write_csv(content := io.BytesIO())
-        write_durably(Path(path), content.getvalue(), mode=0o666)
-    except OSError as error:
-        reason = error.strerror or error
-        raise InputError(f"{path} cannot be written: {reason}. Choose another --out.") from error
+    safe.write_csv(content := io.BytesIO())
+    return content.getvalue()
 
 
 def _escaped(text: pl.Series) -> pl.Series:

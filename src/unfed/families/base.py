@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from unfed.coordinator.cohort import Cohort
     from unfed.coordinator.lanes import Lane, Played, RoundSpec
     from unfed.coordinator.session import Session
-    from unfed.families.explanations import Effect, Heatmaps
+    from unfed.families.explanations import Effect, Explainer, Heatmaps, Line
     from unfed.models.feed import Feed
     from unfed.models.model import Model
     from unfed.runtime.tensors import Array
     from unfed.store.events import Kept, Version
     from unfed.store.files import Files
 
-PACKAGES = ["unfed.families.neural", "unfed.families.closed_form"]
+PACKAGES = ["unfed.families.neural", "unfed.families.closed_form", "unfed.families.trees"]
 """Each has a module `family` with its `FAMILY`, and a module `site` with its handlers. The first takes own modules."""
 
 
@@ -54,6 +54,8 @@ class Family(ABC):
     """Whether it can fit a model in which a row has any number of labels."""
     uses_all_cores: ClassVar[bool] = False
     """Whether `logits` spreads its rows over the cores itself."""
+    calibrates_itself: ClassVar[bool] = False
+    """Whether its fit includes the calibration, so that no curve is to follow."""
 
     # Settings
 
@@ -139,8 +141,21 @@ class Family(ABC):
         return f"The model is {self.title}, fitted in one round. So it has no training curve."
 
     def effects(self, session: Session) -> list[Effect]:
-        """What each column adds to the log-odds, if the model is a sum of such effects."""
+        """What each column adds to the log-odds, the most important first."""
         return []
+
+    def explainer(self, model: Model, files: Files, kept: Kept | None) -> Explainer:
+        raise InputError(
+            f"Reasons need a table, and trees or the built-in scorecard. This model is {self.title}."
+        )
+
+    def points_table(self, session: Session) -> list[Line]:
+        raise InputError(
+            f"--format scorecard is for a closed-form model of a table. This model is {self.title}."
+        )
+
+    def as_xgboost(self, model: Model, description: str) -> bytes:
+        raise InputError(f"--format xgboost is for model.kind = 'trees'. This model is {self.title}.")
 
     def heatmaps(self, model: Model, images: Array, target: str | None) -> Heatmaps:
         """Where in each image the model finds evidence for `target`, or else for its prediction."""

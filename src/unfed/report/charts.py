@@ -8,10 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from unfed.families.explanations import Effect
 from unfed.report.style import BLUE, CLASS_COLOURS, GREY, INK, MUTED, ORANGE, rendered, short, styled
 from unfed.report.words import count
-from unfed.runtime.tensors import Array
 from unfed.training.tracking import History
 
 _SHARED_MODEL_ON = {
@@ -121,49 +119,6 @@ def audit(test: Mapping[str, Any]) -> bytes:
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         return _svg(axes)
-
-
-def effect(column: Effect, reach: float) -> bytes:
-    """One column. A number's axis is stretched where the rows lie, so that no rare extreme takes it over."""
-    with styled():
-        axes = Figure((2.75, 1.9), layout="constrained").add_subplot()
-        axes.axhline(0, color=GREY, linewidth=0.8)
-        if column.shares is None:
-            places, ticks = np.arange(len(column.labels), dtype=float), dict(enumerate(column.labels))
-            slanted = sum(map(len, column.labels)) > 24
-            axes.set_xlim(-0.5, len(places) - 0.5)
-        else:
-            widths = np.sqrt(column.shares)
-            places = (np.cumsum(widths) - widths / 2) / widths.sum()
-            ticks, slanted = _spaced(places, column.labels), False
-            axes.set_xlim(-0.02, 1.02 if column.missing is None else 1.3)
-        for at, curve in enumerate(curves := column.values[: len(CLASS_COLOURS)]):
-            style = "o" if column.shares is None else ".-"
-            shift = 0.07 * (at - (len(curves) - 1) / 2)  # so that one class's dot hides no other
-            beside = places + shift * (column.shares is None)
-            axes.plot(beside, curve, style, color=CLASS_COLOURS[at], linewidth=1.3, markersize=4.5)
-            if column.missing is not None:
-                axes.plot(1.17 + shift / 3, column.missing[at], "D", color=CLASS_COLOURS[at], markersize=4)
-        where, labels = [*places[[*ticks]]], [short(label, 14) for label in ticks.values()]
-        if column.missing is not None:
-            where, labels = [*where, 1.17], [*labels, "missing"]
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        axes.set_xticks(where, labels, size=8, **slant)
-        axes.set_ylim(-reach, reach)
-        axes.yaxis.set_major_locator(MaxNLocator(4, symmetric=True))
-        axes.tick_params(axis="y", labelsize=8)
-        axes.grid(axis="y")
-        return _svg(axes)
-
-
-def _spaced(places: Array, labels: list[str]) -> dict[int, str]:
-    """As many of the labels as fit side by side."""
-    kept: dict[int, str] = {}
-    edge = -np.inf
-    for at, (place, label) in enumerate(zip(places, labels, strict=True)):
-        if place - (half := 0.021 * len(label) + 0.02) >= edge:
-            kept[at], edge = label, place + half
-    return kept
 
 
 def _mark(axes: Axes, marks: Mapping[int, str]) -> None:

@@ -17,7 +17,7 @@ from unfed.data.records import Source
 from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.models.model import Model
-from unfed.report import charts, lineage, requests, words
+from unfed.report import charts, effects, lineage, requests, words
 from unfed.report.gains import Gains, measure
 from unfed.report.gradcam import gallery
 from unfed.report.rehearsals import rehearsal
@@ -183,5 +183,5 @@ def _templates() -> Environment:
     wording = (words.cell, words.count, words.duration, words.listed, words.moment, words.signed)
     filters: dict[str, Any] = {function.__name__: function for function in wording}
     templates.filters |= filters | {"embedded": _embedded}
-    templates.globals["charts"] = charts
+    templates.globals["charts"], templates.globals["effect_charts"] = charts, effects
     return templates

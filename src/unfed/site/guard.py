@@ -43,7 +43,7 @@ class Guard:
             )
         self._study.admit(task)
         if task.discloses is Disclosure.STATISTICS and not setup.allows_statistics:
-            raise RefusedError("It has not agreed to send closed-form statistics.")
+            raise RefusedError("It has not agreed to send closed-form statistics or the histograms of trees.")
         if setup.independent and isinstance(task, Describe | DataTask):
             self._check_columns(task.draft if isinstance(task, Describe) else task.view.schema)
             if isinstance(task, FindCategories):

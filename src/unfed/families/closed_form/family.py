@@ -14,15 +14,17 @@ from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
 from unfed.coordinator.sharing import keep_shared_model
+from unfed.errors import InputError
 from unfed.families.base import Family
-from unfed.families.closed_form import effects, fitting
+from unfed.families.closed_form import effects, fitting, points
 from unfed.families.closed_form.archive import Archive
+from unfed.families.closed_form.card import Card
 from unfed.families.closed_form.features import encoding, head
 from unfed.families.closed_form.features.base import FixedFeatures
 from unfed.families.closed_form.features.choice import fixed_features
 from unfed.families.closed_form.features.scorecard import Scorecard
 from unfed.families.closed_form.pooling import fingerprints
-from unfed.families.explanations import Effect
+from unfed.families.explanations import Effect, Explainer, Line
 from unfed.models import trial
 from unfed.models.feed import Feed
 from unfed.models.model import Model
@@ -134,6 +136,18 @@ class ClosedForm(Family):
 
     def effects(self, session: Session) -> list[Effect]:
         return effects.effects(session) if isinstance(self.features, Scorecard) else []
+
+    def explainer(self, model: Model, files: Files, kept: Kept | None) -> Explainer:
+        return self._card(model, files, kept).contributions
+
+    def points_table(self, session: Session) -> list[Line]:
+        version = session.version
+        return points.table(self._card(session.load(version.model), session.store.files, version.kept))
+
+    def _card(self, model: Model, files: Files, kept: Kept | None) -> Card:
+        if not isinstance(self.features, Scorecard):
+            raise InputError("Reasons and points need a table's own columns, and no image or encoder.")
+        return Card(self.schema, model, files, kept)
 
 
 def _unsound(session: Session, cohort: Cohort) -> list[str]:

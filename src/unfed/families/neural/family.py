@@ -47,7 +47,7 @@ class Neural(Family):
         if self.settings.encoder is not None:
             return "Setting model: an encoder goes with model.kind = 'closed-form'"
         if self.schema.kind == "table" and self.settings.kind in _FOR_IMAGES:
-            return f"model.kind = {self.settings.kind!r} is for images; tables take 'mlp', 'closed-form' or your own"
+            return f"model.kind = {self.settings.kind!r} is for images; tables take 'trees', 'mlp' or 'closed-form'"
         return None
 
     def try_out(self, classes: Sequence[str]) -> None:
