@@ -1,9 +1,8 @@
 """What the sites have agreed that their data means: the `[data]` table of `unfed.toml`."""
 
-from math import prod
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 ERASED_CATEGORY = "(erased)"
 """Takes the place of a category that only erased rows had. No cell matches it, so its input stays zero."""
@@ -13,6 +12,13 @@ COLUMNS, IMAGE = "columns", "image"
 
 ALL_ROWS = "(all rows)"
 """With several labels a row, no class parts the rows, and they are counted and summed as this one group."""
+Medium: TypeAlias = Literal["image", "text"]
+
+FILTER_FEATURES, WORD_FEATURES = 1088, 1024
+"""How many features the built-in filters give an image, and hashed words a text."""
+
+ENCODER_FILE = r"([\w-][\w.-]*\.(json|txt|model)|model[\w-]*\.safetensors|1_Pooling/config\.json)"
+"""The files of a pretrained model that are read. None of them can hold code."""
 
 
 class Conventions(BaseModel):
@@ -28,10 +34,27 @@ class Conventions(BaseModel):
     """The values that stand for black and for white in images of more than 8 bits."""
 
 
+class Pin(BaseModel):
+    """Exactly which pretrained encoder is meant, and how it is run. `[model]` says where to get it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    commit: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
+    """On the Hugging Face Hub, unless it was pinned from a folder."""
+    size: Annotated[int, Field(ge=8, le=2048)]
+    """The side of an image in pixels, or the tokens of a text that are read at a time."""
+    pooling: Literal["first", "mean", "first+mean"]
+    """Which of the last layer's outputs are the features: the first token's, the mean, or both."""
+    width: Annotated[int, Field(ge=1, le=8192)]
+    files: dict[Annotated[str, Field(pattern=f"^{ENCODER_FILE}$")], str]
+    """Each file's SHA-256."""
+
+
 class Schema(Conventions):
     """Columns or image shape, and classes. It holds nothing that was fitted to rows."""
 
     kind: Literal["table", "images"]
+    """Whether a model takes a row of numbers or pixels. Encoded images and texts are numbers."""
     classes: tuple[str, ...]
     label: str | None = None
     label_separator: Literal["|", ";", ","] | None = None
@@ -52,6 +75,13 @@ class Schema(Conventions):
     labels: dict[str, str] = {}
     """Labels as some file spells them, each with the class that it stands for."""
 
+    inputs: tuple[str, ...] = ()
+    """The columns that the user named as inputs. Without any, every usable column is one."""
+    images: tuple[str, ...] = ()
+    """Columns of paths to images, each of which is encoded."""
+    texts: tuple[str, ...] = ()
+    """Columns of free text, each of which is encoded."""
+    encoders: dict[Medium, Pin] = {}
     numbers: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     """Number columns that also get an input saying whether the value was missing."""
@@ -97,17 +127,61 @@ class Schema(Conventions):
         return (self.label, *self.label_columns) if self.label else self.label_columns
 
     @property
-    def inputs(self) -> dict[str, tuple[int, ...]]:
-        """A record's named inputs, each with its shape as a model sees it."""
-        if self.kind == "images":
-            return {IMAGE: (self.channels, self.height, self.width)}
-        return {COLUMNS: (len(self.numbers) + len(self.gaps) + sum(map(len, self.categories.values())),)}
+    def encoded(self) -> dict[str, Medium]:
+        """The inputs that reach a model as fixed features, in the order in which they follow the columns."""
+        media: dict[str, Medium] = dict.fromkeys(self.images, "image")
+        return media | dict.fromkeys(self.texts, "text")
+
+    @property
+    def image_alone(self) -> bool:
+        """Whether a record is one image and nothing else, so that a folder or an array can hold it."""
+        others = self.texts or self.numbers or self.categories
+        return self.kind == "images" or (len(self.images) == 1 and not others)
+
+    @property
+    def column_inputs(self) -> int:
+        """How many inputs the numbers, their gap flags and the categories make."""
+        return len(self.numbers) + len(self.gaps) + sum(map(len, self.categories.values()))
+
+    def parts(self, medium: Medium) -> dict[str, int]:
+        """What an image's or a text's features are made of, each part with its width."""
+        pretrained = {"encoder": self.encoders[medium].width} if medium in self.encoders else {}
+        if medium == "image":
+            return {"filters": FILTER_FEATURES} | pretrained
+        return pretrained or {"words": WORD_FEATURES}
+
+    def features_in_words(self, medium: Medium) -> str:
+        phrases = {"filters": "the built-in filters", "words": "hashed words"}
+        if pin := self.encoders.get(medium):
+            size = f"{pin.size} pixels" if medium == "image" else f"{pin.size} tokens a window"
+            phrases["encoder"] = (
+                f"the {medium} encoder at {size}{f' (commit {pin.commit[:8]})' if pin.commit else ''}"
+            )
+        parts = self.parts(medium)
+        return f"{sum(parts.values()):,} features, from {' and '.join(phrases[part] for part in parts)}"
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each encoded input's features lie in a row. After each comes a flag: 1 if it is missing."""
+        spans, start = {}, self.column_inputs
+        for name, medium in self.encoded.items():
+            spans[name] = slice(start, end := start + sum(self.parts(medium).values()))
+            start = end + 1
+        return spans
+
+    def part_spans(self, name: str) -> dict[str, slice]:
+        """The same for the parts of one encoded input."""
+        spans, start = {}, self.spans[name].start
+        for part, width in self.parts(self.encoded[name]).items():
+            spans[part] = slice(start, start := start + width)
+        return spans
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of a record's inputs once they are joined: a single one keeps its shape, and several are laid end to end."""
-        shapes = [*self.inputs.values()]
-        return shapes[0] if len(shapes) == 1 else (sum(map(prod, shapes)),)
+        """Of one record as a model sees it."""
+        if self.kind == "images":
+            return self.channels, self.height, self.width
+        return (max((span.stop + 1 for span in self.spans.values()), default=self.column_inputs),)
 
     @property
     def scaled_inputs(self) -> int:

@@ -9,6 +9,7 @@ import polars as pl
 from unfed.config.schema import Schema
 from unfed.data.images.arrays import ImageArrays, as_batch, is_npz, read_npz
 from unfed.data.images.files import ImageFiles, from_folder, from_list, is_image
+from unfed.data.images.listed import holds_paths
 from unfed.data.parsing.names import guess_label
 from unfed.data.readers.delimited import NumberType
 from unfed.data.readers.files import holds_tables
@@ -28,6 +29,8 @@ class Dataset:
     ids: pl.Series | None = None
     table: Table | None = None
     """The table that holds or lists the examples."""
+    root: Path = Path()
+    """The folder from which the paths in that table count."""
 
 
 def open_dataset(
@@ -38,8 +41,12 @@ def open_dataset(
     need_labels: bool = True,
     number_type: NumberType | None = None,
     skip: Skip | None = None,
+    follow_paths: bool = True,
 ) -> Dataset:
-    """`schema` may be a draft with no inputs yet, which names at most the label and the id."""
+    """`schema` may be a draft with no inputs yet, which names at most the label and the id.
+
+    Without `follow_paths`, a table that lists images is opened as any other.
+    """
     source = Path(source) if isinstance(source, str) else source
     if isinstance(source, np.ndarray) and purpose != "predict":
         raise InputError("The array comes without labels. Give a pair: (features, labels).")
@@ -58,13 +65,25 @@ def open_dataset(
         if not kept.any():
             raise InputError(f"{table.file} has no rows left but erased ones.")
         table, labels, ids = table.filter(kept), labels.filter(kept), ids if ids is None else ids.filter(kept)
-    if schema.numbers or schema.categories:
-        return Dataset(table, labels, ids, table)
     root = source.parent if isinstance(source, Path) else Path()
+    has_columns = schema.numbers or schema.categories
+    if not follow_paths or has_columns or (schema.inputs and not _names_one_image(table, root, schema)):
+        return Dataset(table, labels, ids, table, root)
     used = [column.name for column in (labels, ids) if column is not None]
     used += [table.column(name).name for name in (*schema.exclude, *held) if table.has(name)]
-    files = from_list(table, root, used, expected=schema.kind == "images")
-    return Dataset(files or table, labels, ids, table)
+    if schema.inputs:
+        used = [name for name in table.names if name != table.column(schema.inputs[0]).name]
+    files = from_list(table, root, used, expected=schema.image_alone)
+    return Dataset(files or table, labels, ids, table, root)
+
+
+def _names_one_image(table: Table, root: Path, schema: Schema) -> bool:
+    """Whether the only named input is an image whose pixels the model takes."""
+    return (
+        schema.kind == "images"
+        and len(schema.inputs) == 1
+        and holds_paths(table, schema.inputs[0], root, schema)
+    )
 
 
 def open_ids(source: Source, schema: Schema, number_type: NumberType | None = None) -> pl.Series | None:
@@ -85,7 +104,7 @@ def _holds_images(source: Source, schema: Schema) -> bool:
         if len(source) != 2:
             raise InputError("Arrays come as a pair: (features, labels).")
         return np.ndim(source[0]) > 2
-    return isinstance(source, np.ndarray) and source.ndim >= (2 if schema.kind == "images" else 3)
+    return isinstance(source, np.ndarray) and source.ndim >= (2 if schema.image_alone else 3)
 
 
 def _open_images(source: Source, schema: Schema, purpose: Purpose) -> Dataset:

@@ -7,7 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from unfed.config.schema import COLUMNS, IMAGE, Schema
-from unfed.data.dataset import open_dataset, open_ids
+from unfed.data import contents
+from unfed.data.contents import Contents
+from unfed.data.dataset import Dataset, open_dataset, open_ids
 from unfed.data.images.arrays import ImageArrays
 from unfed.data.images.files import ImageFiles
 from unfed.data.parsing.cells import code_labels
@@ -23,18 +25,9 @@ from unfed.errors import InputError
 def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = None) -> Records:
     dataset = open_dataset(source, schema, purpose, number_type=input_type(schema), skip=skip)
     examples = dataset.examples
-    if isinstance(examples, Table) != (schema.kind == "table"):
-        holds, takes = ("images", "a table") if schema.kind == "table" else ("a table", "images")
-        raise InputError(f"{examples.file} holds {holds}, but this project's model takes {takes}.")
-    features: NDArray[Any]
-    if isinstance(examples, Table):
-        features, notes = encode(examples, schema)
-    else:
-        from unfed.data.images.decoding import pixels_of
-
-        features, notes = pixels_of(examples, schema)
+    inputs, encoded, notes = _inputs(dataset, schema)
     labels: NDArray[np.signedinteger]
-    labels, names = np.full(len(features), -1, np.int32), tuple[str, ...]()
+    labels, names = np.full(len(examples), -1, np.int32), tuple[str, ...]()
     if schema.multi_label and dataset.table and purpose != "predict":
         labels, names = read_answers(dataset.table, schema)
     elif dataset.labels is not None and purpose != "predict":
@@ -42,8 +35,31 @@ def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = N
         labels, names = code_labels(dataset.labels, schema, examples.file, positions=positions)
     files = examples.paths if isinstance(examples, ImageFiles) else None
     notes = (*dataset.table.notes, *notes) if dataset.table else notes
-    inputs = {IMAGE if schema.kind == "images" else COLUMNS: features}
-    return Records(inputs, labels, names, dataset.ids, files, notes)
+    return Records(inputs, labels, names, dataset.ids, files, notes, encoded)
+
+
+def _inputs(
+    dataset: Dataset, schema: Schema
+) -> tuple[dict[str, NDArray[Any]], dict[str, Contents], tuple[str, ...]]:
+    """The fields `inputs`, `contents` and `notes` of the records."""
+    examples, notes = dataset.examples, tuple[str, ...]()
+    if isinstance(examples, Table):
+        if schema.image_alone and not (schema.images and schema.inputs):
+            raise InputError(f"{examples.file} holds a table, but this project's model takes images.")
+        columns, notes = encode(examples, schema)
+        encoded = contents.of_table(examples, dataset.root, schema)
+    elif not schema.image_alone:
+        raise InputError(f"{examples.file} holds images, but this project's model takes a table.")
+    elif schema.images:
+        columns = np.zeros((len(examples), 0), np.float32)
+        encoded = {schema.images[0]: contents.of_images(examples)}
+    else:
+        from unfed.data.images.decoding import pixels_of
+
+        pixels, notes = pixels_of(examples, schema)
+        return {IMAGE: pixels}, {}, notes
+    digests = {f"digests of {name}": one.by_row(len(examples)) for name, one in encoded.items()}
+    return {COLUMNS: columns, **digests}, encoded, notes
 
 
 @file_errors()

@@ -1,13 +1,16 @@
 """What goes into the readers, and what comes out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from unfed.data.contents import Contents
 
 
 class PandasFrame(Protocol):
@@ -37,8 +40,8 @@ class Records:
     """A source's rows under a schema, in the source's order."""
 
     inputs: dict[str, NDArray[Any]]
-    """By the names in `Schema.inputs`. Columns: float32 [N, F] of numbers (NaN where missing), gap flags and
-    one-hot categories. An image: uint8 [N, H, W, C]."""
+    """What a row's hash covers. `COLUMNS`: float32 [N, F] of numbers (NaN where missing), gap flags and one-hot
+    categories. `IMAGE`: uint8 [N, H, W, C]. An input that is to be encoded has the digests of its contents."""
     labels: NDArray[np.signedinteger]
     """Positions in `label_names`, and -1 where a row has no label. With several a row, see `label_sets`."""
     label_names: tuple[str, ...]
@@ -46,13 +49,17 @@ class Records:
     files: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     """What the user should hear about, such as categories that the model does not know."""
+    contents: dict[str, "Contents"] = field(default_factory=dict)
+    """The images and texts that are to be encoded, by the input's name."""
+    features: NDArray[np.float32] | None = None
+    """Once they are: each row's columns and their features together."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def joined(self) -> NDArray[Any]:
         """The inputs as one array, each row shaped as `Schema.input_shape` says."""
-        arrays = [*self.inputs.values()]
-        return (
-            arrays[0] if len(arrays) == 1 else np.hstack([array.reshape(len(self), -1) for array in arrays])
-        )
+        if self.features is not None:
+            return self.features
+        [only] = self.inputs.values()
+        return only

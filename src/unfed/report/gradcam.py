@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unfed.config.schema import IMAGE
+from unfed.config.schema import IMAGE, Schema
 from unfed.config.settings import Settings
 from unfed.coordinator.session import Session
 from unfed.data.parsing.labels import label_key
@@ -75,11 +75,20 @@ def explain(settings: Settings, model: Model, images: Source, target: str | None
     Raises:
         InputError: The model takes a table or has no convolution, or the class is unknown.
     """
+    require_pixels(settings.data)
     if settings.data.kind != "images":
         raise InputError("Grad-CAM needs images, and this project's model takes a table.")
     if target is not None and target not in model.classes:
         raise unknown("class", target, model.classes)
     return _explain(settings, model, read(images, settings.data, "predict").inputs[IMAGE], target)
+
+
+def require_pixels(schema: Schema) -> None:
+    if schema.images:
+        raise InputError(
+            "Grad-CAM follows gradients back to an image, and this model never sees one: it takes the fixed "
+            "features of encoded images. It needs a convolutional model with one image as its only input."
+        )
 
 
 def _explain(settings: Settings, model: Model, images: Array, target: str | None) -> Heatmaps:

@@ -38,9 +38,8 @@ def hash_rows(rows: Array) -> Array:
 
 def hash_inputs(inputs: Mapping[str, Array]) -> Array:
     """Of records with named inputs. Each is hashed as it was read, and a single one gives its own hashes."""
-    return reduce(
-        lambda hashes, more: mix(hashes) + more, (hash_rows(inputs[name]) for name in sorted(inputs))
-    )
+    each = (hash_rows(inputs[name]) for name in sorted(inputs) if all(inputs[name].shape[1:]))
+    return reduce(lambda hashes, more: mix(hashes) + more, each)
 
 
 def hash_ids(ids: pl.Series) -> Array:

@@ -1,5 +1,6 @@
 """Reading a site's data without the rows that are erased, so that nothing about them can stand in the way."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,14 @@ from unfed.data.parsing.cells import code_labels
 from unfed.data.parsing.labels import label_key
 from unfed.data.read import read, read_ids_of
 from unfed.data.records import Source
+from unfed.encoders.joining import cache_keys, with_features
 from unfed.errors import InputError
 from unfed.protocol.view import TEST_SITE, View
+from unfed.runtime.progress import Progress, silent
 from unfed.runtime.tensors import Array
 from unfed.site.dataset import SiteDataset
 from unfed.site.id_hashes import exact_hashes, id_hashes
+from unfed.site.state.features import Use
 from unfed.site.state.lists import NOBODY, IdHashes
 from unfed.site.state.site_state import SiteState
 
@@ -34,8 +38,10 @@ class _Skipped:
 class Loader:
     """Keeps what it has read for as long as that serves."""
 
-    def __init__(self, state: SiteState) -> None:
-        self._state = state
+    def __init__(self, state: SiteState, encoders: Collection[str] = ()) -> None:
+        """`encoders` are the pretrained ones that the site's operator has approved."""
+        self._state, self._encoders = state, encoders
+        self.progress: Progress = silent
         self._held: tuple[Schema, _Skipped, SiteDataset] | None = None
 
     def dataset(self, source: Source, view: View, device: torch.device) -> SiteDataset:
@@ -49,12 +55,12 @@ class Loader:
         if self._held is None or self._held[0] != view.schema or not self._held[1].within(unused):
             self._held = None  # frees its memory before more is taken
             try:
-                self._held = view.schema, erased, self._read(source, view.schema, erased, device)
+                self._held = view.schema, erased, self._read(source, view, erased, device)
             except InputError:
                 if unused == erased:
                     raise
                 # Rows that are about to be erased serve the audit, but their owner may have deleted them first.
-                self._held = view.schema, unused, self._read(source, view.schema, unused, device)
+                self._held = view.schema, unused, self._read(source, view, unused, device)
         return self._held[2]
 
     def people(self, source: Source, view: View, device: torch.device) -> IdHashes:
@@ -65,8 +71,8 @@ class Loader:
             ids = read_ids_of(source, view.schema.at(self._state.name))
             return NOBODY if ids is None else id_hashes(ids, self._state.folder.key)
 
-    def _read(self, source: Source, schema: Schema, skipped: _Skipped, device: torch.device) -> SiteDataset:
-        state, is_test = self._state, self._state.name == TEST_SITE
+    def _read(self, source: Source, view: View, skipped: _Skipped, device: torch.device) -> SiteDataset:
+        schema, state, is_test = view.schema, self._state, self._state.name == TEST_SITE
         barred = state.lists.barred(skipped.tokens, shared_ids=schema.ids == "shared").exact
         keys = set() if schema.multi_label else set(map(label_key, skipped.labels))
         if columns := tuple(name for name in schema.label_columns if name not in skipped.labels):
@@ -86,5 +92,18 @@ class Loader:
             kept = ~gone
             return gone
 
-        records = read(source, schema.at(state.name), "test" if is_test else "site", skip)
-        return SiteDataset(records, state, device, is_test, people, kept)
+        own = schema.at(state.name)
+        records = read(source, own, "test" if is_test else "site", skip)
+        records = with_features(records, own, view.model, self._encoders, state.features, self.progress)
+        dataset = SiteDataset(records, state, device, is_test, people, kept)
+        if schema.encoded:
+            state.features.assign(_uses(dataset, own))
+        return dataset
+
+
+def _uses(dataset: SiteDataset, schema: Schema) -> Iterator[Use]:
+    """Which rows have which cached features, so that a purge can tell without reading the data."""
+    hashes = dataset.keyed_row_hashes().view(np.int64)
+    for name, contents in dataset.records.contents.items():
+        keys = cache_keys(contents, schema.encoded[name], schema)
+        yield from zip(hashes[contents.rows].tolist(), keys, strict=True)

@@ -162,20 +162,31 @@ def path_column(table: Table, root: Path, used: Collection[str] = ()) -> pl.Seri
     return min(listed, key=lambda column: bool(_MASK_NAME.fullmatch(column.name)), default=None)
 
 
+def lists_images(table: Table, column: pl.Series, root: Path) -> bool:
+    """Whether the column holds paths of images. Those of a kind that unfed cannot read are refused."""
+    _refuse_listed_others(table, column)
+    return bool(_first_images(column, root))
+
+
+def _refuse_listed_others(table: Table, column: pl.Series) -> None:
+    others = _OTHER_IMAGES + _RARER_IMAGES
+    _refuse_other_images(_first_paths(column, others), others, f"{table.file}: {column.name!r} lists")
+
+
 def from_list(table: Table, root: Path, used: Collection[str], *, expected: bool) -> ImageFiles | None:
     """The images that a table lists in a column that is not `used`, or None if it is a table in its own right."""
     if (column := path_column(table, root, used)) is None:
-        others = _OTHER_IMAGES + _RARER_IMAGES
         for name, cells in zip(table.names, table.columns, strict=True):
             if name not in used:
-                _refuse_other_images(_first_paths(cells, others), others, f"{table.file}: {name!r} lists")
+                _refuse_listed_others(table, cells.alias(name))
         return None
     # A wide table that merely names a photo is still a table.
     is_wide = not expected and len(table.names) > 3
     if is_wide and not any((root / path).exists() for path in _first_images(column, root)):
         return None
     paths = as_text(column).str.replace_all("\\", "/", literal=True)
-    table.refuse(column, paths.is_null(), "the cell is empty. Give the image's path.")
+    remedy = "Give the image's path. Only one of several inputs, each named with --input, may be missing."
+    table.refuse(column, paths.is_null(), f"the cell is empty. {remedy}")
     _refuse_other_images(paths, _OTHER_IMAGES, f"{table.file}: {column.name!r} lists")
     beside = tuple(name for name in table.names if name not in (column.name, *used))
     file = table.file

@@ -143,14 +143,29 @@ def shown(image: Image.Image, place: Callable[[], str]) -> Image.Image:
     return image
 
 
-def fit(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
-    height, width, channels = shape
+def _opaque(image: Image.Image, mode: str) -> Image.Image:
     if image.mode in ("La", "LAB"):  # Pillow converts these to little else
         image = image.convert("LA" if image.mode == "La" else "RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+def fit(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+    """Stretched to that height and width."""
+    height, width, channels = shape
+    image = _resized(_opaque(image, "L" if channels == 1 else "RGB"), (width, height))
     return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
+
+
+def fit_within(image: Image.Image, side: int) -> NDArray[np.uint8]:
+    """In RGB, whole and in its own proportions, in the middle of a black square."""
+    width, height = (max(1, round(length * side / max(image.size))) for length in image.size)
+    image = _resized(_opaque(image, "L" if image.mode == "L" else "RGB"), (width, height))
+    square, top, left = np.zeros((side, side, 3), np.uint8), (side - height) // 2, (side - width) // 2
+    square[top : top + height, left : left + width] = np.atleast_3d(np.asarray(image))
+    return square

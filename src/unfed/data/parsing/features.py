@@ -34,7 +34,9 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
     """Numbers, then gap flags, then one-hot categories; and notes on categories that the schema lacks."""
     _check_schema(schema)
     _check_unnamed_width(table, schema)
-    (width,) = schema.input_shape
+    width = schema.column_inputs
+    if not width:
+        return np.zeros((len(table), 0), np.float32), ()
     size = 4 * width * len(table)
     limits.at_most(size, limits.FEATURE_BYTES, table.file, "bytes of inputs", "Use fewer rows or categories.")
     numbers = _numbers(table, schema)
@@ -70,7 +72,7 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
 
 def _check_schema(schema: Schema) -> None:
     """Catch the mistakes of editing `unfed.toml` by hand."""
-    inputs = [*schema.numbers, *schema.categories]
+    inputs = [*schema.numbers, *schema.categories, *schema.images, *schema.texts]
     if not inputs:
         raise InputError("The model has no inputs. List columns under data.numbers or data.categories.")
     for key, names in (("gaps", schema.gaps), ("dates", schema.dates)):

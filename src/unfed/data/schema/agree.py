@@ -9,12 +9,13 @@ from typing import Any
 from unfed.config.schema import Schema
 from unfed.data.parsing.labels import UNKNOWN, category_coder, natural_order, resolve
 from unfed.data.parsing.names import column_key, is_positional
-from unfed.data.schema.agree_images import agree_on_images, check_images_fit
+from unfed.data.schema.agree_images import agree_on_images, agree_on_pixels, check_images_fit
 from unfed.data.schema.blanks import GAP_SHARE, how_often_missing
 from unfed.data.schema.classes import agree_on_classes, refuse_rare_labels, with_known_labels
 from unfed.data.schema.columns import ColumnUse, check_use, judge
+from unfed.data.schema.named import judge_named
 from unfed.data.schema.notes import listed, on_categories, on_labels, on_rows
-from unfed.data.schema.profile import ColumnProfile, Profile
+from unfed.data.schema.profile import INHERITED, ColumnProfile, Profile
 from unfed.errors import InputError, unknown
 
 _KINDS = {"table": "a table", "images": "images"}
@@ -28,8 +29,14 @@ class Agreement:
     notes: list[str]
 
 
-def agree(profiles: Mapping[str, Profile]) -> Agreement:
-    """The same for any order of the sites, and of the columns in their files."""
+def agree(
+    profiles: Mapping[str, Profile], *, encode_images: bool = False, size: tuple[int, int] = (0, 0)
+) -> Agreement:
+    """The same for any order of the sites, and of the columns in their files.
+
+    With `encode_images`, a record that is one image reaches the model as features, and not as pixels.
+    Otherwise `size` is its height and width, as far as the user has stated them.
+    """
     if not profiles:
         raise InputError("There are no sites. Name each with --site NAME=PATH.")
     profiles = with_known_labels(dict(sorted(profiles.items())))
@@ -46,11 +53,10 @@ def agree(profiles: Mapping[str, Profile]) -> Agreement:
     left_out = _excluded(profiles, label, id)
     if first.kind == "table":
         inputs = _agree_on_columns(profiles, id, left_out, notes)
+        inputs |= agree_on_pixels(profiles, notes) if inputs["images"] else {}
     else:
-        inputs = agree_on_images(profiles, left_out, notes)
-    settings = first.model_dump(
-        include={"kind", "missing", "exclude", "train_without_id", "label_columns", "label_separator"}
-    )
+        inputs = agree_on_images(profiles, left_out, notes, encoded=encode_images, stated=size)
+    settings = first.model_dump(include={"kind", *INHERITED})
     settings["labels"] = first.labels | synonyms
     settings["sites"] = _conventions(profiles)
     schema = Schema(classes=classes, label=label, id=id, **settings | inputs)
@@ -61,9 +67,9 @@ def agree(profiles: Mapping[str, Profile]) -> Agreement:
 
 def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
     """Notes on a site that joins later. An InputError if its data cannot be read under `schema`."""
-    if profile.kind != schema.kind:
+    if profile.kind != (kind := "images" if schema.images and not schema.inputs else schema.kind):
         raise InputError(
-            f"{site} holds {_KINDS[profile.kind]}, but this project's model takes {_KINDS[schema.kind]}."
+            f"{site} holds {_KINDS[profile.kind]}, but this project's model takes {_KINDS[kind]}."
         )
     if schema.id and not profile.id:
         raise InputError(f"{site} has no id column {schema.id!r}. Add it, so that its people can be erased.")
@@ -80,8 +86,8 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
     labels = resolve(list(profile.label_counts), unmapped, positions=not profile.label)
     if strange := [label for label in labels if label is not None and label not in schema.classes]:
         notes.append(f"{site} has labels not among the classes: {listed(strange)}. For each, {remedy}.")
-    if schema.kind == "images":
-        return notes + check_images_fit(profile, schema, site)
+    if schema.kind == "images" or schema.images:
+        notes += check_images_fit(profile, schema, site)
     columns = {column_key(column.name): column for column in profile.columns}
     for name in (*schema.numbers, *schema.categories):
         if (column := columns.get(column_key(name))) is None:
@@ -135,10 +141,12 @@ def _agree_on_columns(
         for column in profile.columns:
             columns.setdefault(column_key(column.name), {})[site] = column
     rows = sum(profile.rows for profile in profiles.values())
+    named = any(profile.inputs for profile in profiles.values())
     inputs, gaps = dict[str, ColumnUse](), []
     for key in natural_order(columns):
         by_site = columns[key]
-        name, use = _commonest(column.name for column in by_site.values()), judge(by_site)
+        name = _commonest(column.name for column in by_site.values())
+        use = judge_named(name, by_site) if named else judge(by_site)
         lacking = [site for site in profiles if site not in by_site]
         if use.kind in ("id", "none"):
             left_out[name] = use.reason
@@ -154,6 +162,8 @@ def _agree_on_columns(
             notes.append(
                 f"Column {name!r} is left out: {left_out[name]}. {advice or 'To use it, add it, even empty.'}"
             )
+        elif use.kind in ("image", "text"):
+            inputs[name] = use
         else:
             inputs[name] = use
             notes += [note for site, column in by_site.items() for note in check_use(column, use, site)]
@@ -166,13 +176,15 @@ def _agree_on_columns(
         raise InputError(f"No column can be an input. Left out: {reasons}. Check the header and --label.")
     width = len(columns) + len(next(iter(profiles.values())).excluded) + bool(id)
     return {
-        "numbers": [name for name, use in inputs.items() if use.kind != "category"],
+        "numbers": [name for name, use in inputs.items() if use.kind in ("number", "date")],
+        "images": [name for name, use in inputs.items() if use.kind == "image"],
+        "texts": [name for name, use in inputs.items() if use.kind == "text"],
         "gaps": gaps,
         "dates": [name for name, use in inputs.items() if use.kind == "date"],
         "categories": {name: use.categories for name, use in inputs.items() if use.kind == "category"},
         "yes_no": [name for name, use in inputs.items() if use.yes_no],
         "exact_codes": [name for name, use in inputs.items() if use.exact_codes],
-        "unnamed_columns": width if all(map(is_positional, columns)) else 0,
+        "unnamed_columns": width if all(map(is_positional, columns)) and not named else 0,
     }
 
 

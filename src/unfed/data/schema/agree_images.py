@@ -4,36 +4,43 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from unfed.config.schema import Schema
+from unfed.config.schema import IMAGE, Schema
 from unfed.data.images.pixel_range import BYTE, Range, range_text
 from unfed.data.schema.notes import listed
 from unfed.data.schema.profile import Profile
 
 LARGEST_SIDE = 64
-_ONLY_THE_IMAGE = "a model cannot yet take columns beside an image"
+_ONLY_THE_IMAGE = "the image is the only input, unless --input names each"
 
 
 def agree_on_images(
-    profiles: Mapping[str, Profile], left_out: dict[str, str], notes: list[str]
+    profiles: Mapping[str, Profile],
+    left_out: dict[str, str],
+    notes: list[str],
+    *,
+    encoded: bool,
+    stated: tuple[int, int],
 ) -> dict[str, Any]:
+    left_out |= {column.name: _ONLY_THE_IMAGE for profile in profiles.values() for column in profile.columns}
+    if encoded:
+        return {"kind": "table", "images": [IMAGE]} | agree_on_pixels(profiles, notes)
     sizes: Counter[tuple[int, int]] = Counter()
     for profile in profiles.values():
         sizes[profile.height, profile.width] += profile.rows
     commonest = max(sizes, key=lambda size: (sizes[size], size))
-    height, width = (min(side, LARGEST_SIDE) for side in commonest)
+    height, width = (own or min(side, LARGEST_SIDE) for own, side in zip(stated, commonest, strict=True))
     if set(sizes) != {(height, width)} or any(profile.mixed_sizes for profile in profiles.values()):
         notes.append(
             f"Images are resized to {height}×{width}. Set data.height and data.width for another size."
         )
-    for site, profile in profiles.items():
-        left_out |= {column.name: _ONLY_THE_IMAGE for column in profile.columns}
-        notes += [f"Site {site}: {note}" for note in profile.image_notes]
-    return {
-        "height": height,
-        "width": width,
-        "channels": max(profile.channels for profile in profiles.values()),
-        "pixel_range": _agree_on_range(profiles, notes),
-    }
+    channels = max(profile.channels for profile in profiles.values())
+    return {"height": height, "width": width, "channels": channels} | agree_on_pixels(profiles, notes)
+
+
+def agree_on_pixels(profiles: Mapping[str, Profile], notes: list[str]) -> dict[str, Any]:
+    """What holds for images of any size, whether or not they are encoded."""
+    notes += [f"Site {site}: {note}" for site, profile in profiles.items() for note in profile.image_notes]
+    return {"pixel_range": _agree_on_range(profiles, notes)}
 
 
 def _agree_on_range(profiles: Mapping[str, Profile], notes: list[str]) -> Range:
@@ -62,10 +69,12 @@ def stated_range(schema: Schema) -> Range | None:
 def check_images_fit(profile: Profile, schema: Schema, site: str) -> list[str]:
     """Notes on the images of a site that joins later."""
     notes = [f"Site {site}: {note}" for note in profile.image_notes]
-    if profile.columns:
+    if profile.columns and not schema.inputs:
         notes.append(f"{site}'s {listed(c.name for c in profile.columns)} are left out: {_ONLY_THE_IMAGE}.")
     if (own := profile.conventions.pixel_range) and own != schema.pixel_range:
         notes.append(f"{site}'s pixels run from black to white as {range_text(own)}.")
+    if schema.images:  # encoded ones keep their shape and colour
+        return notes
     if profile.channels > schema.channels:
         notes.append(f"{site}'s images have colour, and are made grey.")
     if profile.mixed_sizes or (profile.height, profile.width) != (schema.height, schema.width):

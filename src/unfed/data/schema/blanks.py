@@ -69,7 +69,11 @@ def unusual_blanks(features: NDArray[Any], schema: Schema) -> tuple[str | None, 
         return None, False
     if recorded:
         beyond_chance = bool(broken) and (rows > 1 or len(broken) > 1 or bool(never_missing))
-        if never_missing and len(blanks) == len(schema.numbers) + len(schema.categories) > 1:
+        if (
+            never_missing
+            and not schema.encoded
+            and len(blanks) == len(schema.numbers) + len(schema.categories) > 1
+        ):
             beyond_chance |= bool(np.all([*blanks.values()], axis=0).any())  # a row has no input at all
     else:
         beyond_chance = rows >= _FEW_ROWS or rows * len(broken & {*schema.numbers}) > 1

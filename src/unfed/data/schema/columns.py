@@ -28,7 +28,7 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class ColumnUse:
-    kind: Literal["number", "date", "category", "id", "none"]
+    kind: Literal["number", "date", "category", "image", "text", "id", "none"]
     categories: tuple[str, ...] = ()
     reason: str = ""
     yes_no: bool = False
@@ -37,7 +37,8 @@ class ColumnUse:
     """Whether numbers among the categories are known to be names, however many there are."""
 
 
-def judge(by_site: Mapping[str, ColumnProfile]) -> ColumnUse:
+def judge(by_site: Mapping[str, ColumnProfile], *, named: bool = False) -> ColumnUse:
+    """`named` says that the user asked for it as an input."""
     columns = [column for column in by_site.values() if column.filled]
     filled = sum(column.filled for column in columns)
     if not filled:
@@ -67,7 +68,7 @@ def judge(by_site: Mapping[str, ColumnProfile]) -> ColumnUse:
     elif na and (na >= _NA_SHARE * (filled + na) or all(map(_is_abbreviation, counts))):
         counts["NA"] = na
     constant = all(c.filled + c.na in (*c.categories.values(), c.na or None) for c in by_site.values())
-    if constant and len(counts) == len(by_site) > 1:
+    if constant and len(counts) == len(by_site) > 1 and not named:
         return ColumnUse("none", reason="it only tells the sites apart")
     commonest = sorted(counts, key=lambda name: -counts[name])[: limits.CATEGORIES]
     return ColumnUse("category", natural_order(commonest), yes_no=yes_no, exact_codes=exact, codes=codes)

@@ -1,6 +1,8 @@
 """A site's profile, worked out beside its data."""
 
 import re
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,25 +10,24 @@ import polars as pl
 
 from unfed.config.schema import Conventions, Schema
 from unfed.data.dataset import Dataset, open_dataset
-from unfed.data.parsing.cells import code_labels, spellings
-from unfed.data.parsing.labels import label_digest, label_key, resolve
+from unfed.data.images.listed import holds_paths, listed_in, paths_in
+from unfed.data.parsing.cells import code_labels, present, spellings
+from unfed.data.parsing.labels import NO_VALUE, label_digest, label_key, resolve
 from unfed.data.parsing.names import column_key, named_like_persons_id
 from unfed.data.readers.sources import file_errors
 from unfed.data.readers.table import Table
 from unfed.data.records import Source
 from unfed.data.schema.describe_answers import count_answers
-from unfed.data.schema.profile import COMMON, Profile, RareLabel
+from unfed.data.schema.profile import COMMON, INHERITED, ColumnProfile, Profile, RareLabel
 from unfed.data.schema.profiling import count_people, people_of, profile_columns, varied_type
 from unfed.errors import InputError
-
-_INHERITED = {"labels", "missing", "exclude", "train_without_id", "label_columns", "label_separator"}
 
 
 @file_errors()
 def describe(source: Source, given: Schema) -> Profile:
     """`given` is what has been stated or agreed so far. Without a label, a column named so is taken."""
-    stated = given.model_dump(include={"label", "id", "blank_labels", *Conventions.model_fields, *_INHERITED})
-    draft = Schema(kind="table", classes=(), **stated)
+    stated = given.model_dump(include={"label", "id", "blank_labels", *Conventions.model_fields, *INHERITED})
+    draft = Schema(kind=given.kind if given.inputs else "table", classes=(), **stated)
     dataset = open_dataset(source, draft, "site", number_type=varied_type(draft))
     examples, labels, ids, table = dataset.examples, dataset.labels, dataset.ids, dataset.table
     if draft.id and ids is None:
@@ -43,7 +44,7 @@ def describe(source: Source, given: Schema) -> Profile:
     if table and not draft.label_columns:
         separator = draft.label_separator or _separator(table, labels, draft, named)
         draft = draft.model_copy(update={"label": labels.name, "label_separator": separator})
-    fields = draft.model_dump(include=_INHERITED)
+    fields = draft.model_dump(include=INHERITED)
     label_notes: list[str] = []
     if table and draft.multi_label:
         counts, label_notes = count_answers(table, people if sure else None, draft, named)
@@ -58,6 +59,11 @@ def describe(source: Source, given: Schema) -> Profile:
         unwanted = set(map(column_key, draft.exclude))
         excluded = [name for name in table.names if column_key(name) in unwanted]
         fields |= {"label": draft.label, "passed_over": (*table.notes, *label_notes), "excluded": excluded}
+    if given.inputs:
+        fields["inputs"] = _named_inputs(dataset, given, [*draft.label_sources, draft.id or ""])
+    if isinstance(examples, Table) and given.inputs:
+        fields |= _profile_named(examples, fields["inputs"], dataset.root, people, draft, given)
+        return Profile(kind="table", rows=len(examples), **fields)
     if isinstance(examples, Table):
         taken = (*(examples.column(name).name for name in draft.label_sources), fields.get("id"), *excluded)
         inputs = [name for name in examples.names if name not in taken]
@@ -66,6 +72,45 @@ def describe(source: Source, given: Schema) -> Profile:
     from unfed.data.images.decoding import profile_images
 
     return Profile(kind="images", rows=len(labels), **fields, **profile_images(examples, draft))
+
+
+def _named_inputs(dataset: Dataset, given: Schema, taken: Collection[str]) -> list[str]:
+    """As the file spells them."""
+    if (table := dataset.table) is None:
+        raise InputError(f"{dataset.examples.file} has no columns for --input. List its images in a CSV.")
+    names = [*dict.fromkeys(table.column(name).name for name in given.inputs)]
+    for name in names:
+        if column_key(name) in map(column_key, (*taken, *given.exclude)):
+            raise InputError(f"{name!r} cannot be an input: it is a label or the id, or it is excluded.")
+    return names
+
+
+def _profile_named(
+    table: Table, names: list[str], root: Path, people: pl.Series | None, draft: Schema, given: Schema
+) -> dict[str, Any]:
+    """The fields of a `Profile` on named inputs. Of images and texts it tells only how many there are."""
+    stated = {column_key(name): medium for name, medium in given.encoded.items()}
+    media = {
+        name: stated.get(column_key(name)) or ("image" if holds_paths(table, name, root, draft) else None)
+        for name in names
+    }
+    fields = profile_columns(table, [name for name in names if not media[name]], people, draft, agreed=given)
+    fields["columns"] += tuple(
+        ColumnProfile(
+            name=name, words=present(table.column(name), NO_VALUE, draft).count(), looks_like=medium
+        )
+        for name, medium in media.items()
+        if medium
+    )
+    paths = [paths_in(table, name, draft) for name in names if media[name] == "image"]
+    if any(column.count() for column in paths):
+        from unfed.data.images.decoding import profile_images
+
+        own = profile_images(listed_in(table, paths, root), draft)
+        fields["image_notes"] = own["image_notes"]
+        pixel_range = own["conventions"].pixel_range
+        fields["conventions"] = fields["conventions"].model_copy(update={"pixel_range": pixel_range})
+    return fields
 
 
 def _count_labels(

@@ -9,6 +9,9 @@ from unfed.config.schema import Conventions
 COMMON = 5
 """A category or label is named only if this many of a site's rows, or people where there are ids, share it."""
 
+INHERITED = {"labels", "missing", "exclude", "train_without_id", "label_columns", "label_separator", "inputs"}
+"""The settings that a profile was read with, and that the schema takes over."""
+
 
 class ColumnProfile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -35,8 +38,8 @@ class ColumnProfile(BaseModel):
     na: int = 0
     """Cells that read NA, if those are common. They are not among `filled`."""
     categories: dict[str, int] = {}
-    looks_like: Literal["id", "text", "nested"] | None = None
-    """Why it should not be an input: it tells rows apart, holds names or free text, or is not flat."""
+    looks_like: Literal["id", "text", "nested", "image"] | None = None
+    """Why it is no number or category: it tells rows apart, holds names or free text, is not flat, or lists images."""
 
     @property
     def filled(self) -> int:
@@ -87,4 +90,5 @@ class Profile(BaseModel):
     labels: dict[str, str] = {}
     missing: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
     train_without_id: bool = False

@@ -49,12 +49,16 @@ class FixedFeatures(nn.Module):
         """[output, feature] for all features, from the weights of the used ones."""
         return weights
 
+    def positions(self, used: Array) -> Array:
+        """For each used feature, the position in a row of the input that it comes from, if that is one input."""
+        raise NotImplementedError
+
 
 def check_width(used: int) -> None:
     if used > WIDEST:
         raise RefusedError(
-            f"This scorecard would have {used:,} knots in use, and the limit is {WIDEST:,}. "
-            "Round the numbers, leave some columns out, or use model.kind = 'mlp'."
+            f"This model would have {used:,} features and knots in use, and the limit is {WIDEST:,}. "
+            "Round the numbers, leave some inputs out, or use model.kind = 'mlp'."
         )
 
 

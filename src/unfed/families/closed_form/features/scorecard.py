@@ -78,6 +78,9 @@ class Scorecard(FixedFeatures):
                 output[column] = np.interp(np.arange(len(KNOTS)), used[span] % len(KNOTS), known)
         return table.reshape(len(weights), -1)
 
+    def positions(self, used: Array) -> Array:
+        return used // len(KNOTS)
+
     def _hats(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """The two knots around each value, and its share of each. Both are [row, 2 × input]."""
         present = ~codes.isnan()
