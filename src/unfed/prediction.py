@@ -1,6 +1,6 @@
 """Applying a model to rows that its user holds. No site and no coordinator is involved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from unfed.data.read import read
 from unfed.data.records import Records, Source
 from unfed.data.schema.blanks import unusual_blanks
 from unfed.data.write import predictions_frame
+from unfed.encoders.joining import with_features
 from unfed.errors import InputError, unknown
 from unfed.families.base import Family, family_of
 from unfed.families.explanations import Explainer
@@ -37,12 +38,16 @@ def predict(
     site: str | None = None,
     reasons: int = 0,
     explainer: Explainer | None = None,
+    encoders: Collection[str] | None = None,
 ) -> pl.DataFrame:
-    """`site` is the one whose conventions the source follows. `reasons` need an `explainer`."""
+    """`site` is the one whose conventions the source follows. `reasons` need an `explainer`.
+
+    `encoders` are the pretrained ones that a site's operator has approved. By default, those of `settings`.
+    """
     columns = pl.Series([*settings.data.numbers, *settings.data.categories], dtype=pl.String)
     if not 0 <= reasons <= len(columns):
         raise InputError(f"The model has {len(columns)} column(s), so it can't give {reasons} reasons.")
-    records = _read(settings, source, site, note, accept_missing)
+    records = _read(settings, source, site, note, accept_missing, encoders)
     frame, predicted = _predicted(settings, model, records)
     if explainer is None:
         return frame
@@ -88,7 +93,12 @@ def contributions(
 
 
 def _read(
-    settings: Settings, source: Source, site: str | None, note: Callable[[str], None], accept_missing: bool
+    settings: Settings,
+    source: Source,
+    site: str | None,
+    note: Callable[[str], None],
+    accept_missing: bool,
+    encoders: Collection[str] | None = None,
 ) -> Records:
     schema = settings.data if site is None else settings.data.at(site)
     records = read(source, schema, "predict")
@@ -100,6 +110,8 @@ def _read(
             f"{blanks} The model would score those rows as if they were average there. Check where the rows "
             "come from. To predict all the same, pass --accept-missing (in Python, accept_missing=True)."
         )
+    approved = settings.model.encoder_sources.values() if encoders is None else encoders
+    records = with_features(records, schema, settings.model, approved)
     for text in (*records.notes, *([blanks] if blanks else [])):
         note(text)
     return records

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from unfed.families.explanations import Explainer
     from unfed.models.model import Model
     from unfed.report.page import Report
+    from unfed.runtime.tensors import Array
     from unfed.site.people import IdList
     from unfed.training.run import Trained
     from unfed.training.tracking import History
@@ -94,6 +95,7 @@ class Project:
         *,
         label: Names | None = None,
         id: str | None = None,
+        inputs: Names = (),
         exclude: Names = (),
         positive: str | None = None,
         test: PathLike | Source | None = None,
@@ -109,6 +111,8 @@ class Project:
             label: The column to predict. By default it is recognised by its name. For several labels a record,
                 give a yes-or-no column for each, or one column whose cells list them with `|`.
             id: The column that says whose row it is. Without one, no person can be erased.
+            inputs: The columns to use, each an image's path, a free text, a number or a category. By default
+                a table's numbers and categories, or the image that it lists.
             exclude: Columns to leave out.
             positive: Of two classes, the one to detect. By default the rarer.
             test: A public test set. It never trains.
@@ -134,6 +138,7 @@ class Project:
             "data.label": labels[0] if len(labels) == 1 else None,
             "data.label_columns": labels if len(labels) > 1 else None,
             "data.id": id,
+            "data.inputs": arguments.names(inputs) or None,
             "data.positive": None if positive is None else str(positive),
         }
         columns = {
@@ -569,6 +574,23 @@ class Project:
                 settings, model, source, note, explainer, of, site=site, accept_missing=accept_missing
             )
 
+    def features(self, data: PathLike | Source) -> Array:
+        """Encode the images and texts of some records, as an exported model takes them.
+
+        Args:
+            data: The records, as for `predict`.
+
+        Returns:
+            One row for each record: the ONNX graph's input `encoded`.
+
+        Raises:
+            InputError: The data does not fit the schema, or the project encodes no image or text.
+        """
+        from unfed.encoders.joining import features_of
+
+        with self._opener.settings() as settings:
+            return features_of(Path(data) if isinstance(data, str | os.PathLike) else data, settings)
+
     def report(
         self,
         out: PathLike | None = None,
@@ -582,7 +604,7 @@ class Project:
         Args:
             out: The file. By default `report.html` in the project's folder.
             comparisons: Results of `compare` to include, or files that hold `compare --json`'s output.
-            gains: Train each site alone, to show what it gains. By default, only if that is quick.
+            gains: Train each site alone, and each input, to show what it gives. By default, only if that is quick.
             gradcam: Include Grad-CAM maps of the public test images.
 
         Returns:

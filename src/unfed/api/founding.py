@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from unfed.api.encoders import NAMED, caches_dropped_on_failure, with_named_inputs, with_pins
 from unfed.api.opening import Opener
 from unfed.api.validation import validate
 from unfed.config import file as config_file
@@ -59,19 +60,24 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
     given = raw.pop("data", {})
     classes = given.get("label_columns") or ["0", "1"]
     draft = config_file.parse(raw | {"data": {"kind": "images", "classes": classes} | given})
-    validate(draft)
+    validate(draft, draft=True)
+    draft = with_named_inputs(draft)
 
     check_sites(opener.folder, opener.paths(draft), State(), draft.sites)
     names = [*draft.sites, *([] if test is None else [TEST_SITE])]
     setups = [opener.setup(draft, name) for name in names]
-    with closing(opener.federation(draft, setups, State())) as federation:
+    with (
+        caches_dropped_on_failure(setup.folder for setup in setups),
+        closing(opener.federation(draft, setups, State())) as federation,
+    ):
         profiles = gather_profiles(
             partial(_profiles, federation, draft.sites),
             draft.data if "classes" in given else draft.data.model_copy(update={"classes": ()}),
         )
-        agreement = agree(profiles)
+        size = draft.data.height, draft.data.width
+        agreement = agree(profiles, encode_images=draft.model.image_encoder is not None, size=size)
         # The label and the id are as the files spell them, and the rest as the user gave it.
-        chosen = {key: value for key, value in given.items() if key not in ("label", "id")}
+        chosen = {key: value for key, value in given.items() if key not in ("label", "id", *NAMED)}
         settled = agreement.schema.model_dump(exclude_none=True)["sites"]
         stated = {site: settled.get(site, {}) | own for site, own in given.get("sites", {}).items()}
         chosen["sites"] = settled | stated
@@ -80,6 +86,7 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
         settings = config_file.parse(
             config_file.overridden(settings.model_dump(), {"data.positive": positive})
         )
+        settings = with_pins(settings)
         validate(settings)
         family = family_of(settings.model, settings.data)
         with importing_from(opener.folder, settings):
@@ -108,7 +115,8 @@ def join(opener: Opener, sites: Mapping[str, Any]) -> Understood:
         notes = [note for site, profile in profiles.items() for note in check_fits(profile, today, site)]
         settled = schema.sites | {site: profile.conventions for site, profile in profiles.items()}
         view = replace(session.view(), schema=schema.model_copy(update={"sites": settled}))
-        require_usable(session, survey(session, view, paths), paths)
+        with caches_dropped_on_failure(map(session.store.site_folder, paths)):
+            require_usable(session, survey(session, view, paths), paths)
         if opener.deployed and state.tokens("pending", "committed", "done"):
             notes.append(
                 "People were erased before this site joined, and only the sites of that time know who. "
@@ -135,7 +143,8 @@ def understand(opener: Opener) -> Understood:
             update={"classes": tuple(session.book.classes_of), "pixel_range": stated_range(schema)}
         )
         profiles = gather_profiles(partial(_profiles, session.federation, sites), draft)
-    return _understood(schema, profiles, agree(profiles))
+    agreement = agree(profiles, encode_images=bool(schema.images), size=(schema.height, schema.width))
+    return _understood(schema, profiles, agreement)
 
 
 def _profiles(federation: Federation, sites: Iterable[str], draft: Schema) -> dict[str, Profile]:

@@ -64,6 +64,7 @@ class Opener:
             Store(self.folder).site_folder(name),
             settings.device,
             own_model=settings.model.own_code,
+            encoders=tuple(settings.model.encoder_sources.values()),
             id_list=id_list,
             allows=frozenset(
                 privacy.allow if privacy.secure_sums is True and name != TEST_SITE else Permission
@@ -154,7 +155,7 @@ class Opener:
         if self.engine is not None:
             return self.engine(setups)
         if not self.deployed:
-            return LocalEngine(setups)
+            return LocalEngine(setups, self.progress)
         require_nvflare()
         from unfed.deploy.engine import FlareEngine
 
@@ -162,6 +163,9 @@ class Opener:
 
     def test_images(self, settings: Settings, out: Path) -> Source:
         """The coordinator's own images, for a figure that is to be written to `out`."""
+        from unfed.report.gradcam import require_pixels
+
+        require_pixels(settings.data)
         source = self.setup(settings, TEST_SITE).source
         if settings.data.kind != "images" or source is None:
             raise InputError(

@@ -1,5 +1,6 @@
 """The one place that refuses settings which are each valid, but can't work together."""
 
+from unfed.api.encoders import check_encoders
 from unfed.config.settings import Settings
 from unfed.data.schema.label_columns import objection_to_labels
 from unfed.errors import InputError, unknown
@@ -9,7 +10,10 @@ from unfed.protocol.fixed_point import MOST_TERMS
 from unfed.targets.choice import target_for
 
 
-def validate(settings: Settings) -> None:
+def validate(settings: Settings, *, draft: bool = False) -> None:
+    """A `draft` is from before the data is read, and so has no inputs yet."""
+    if not draft:
+        check_encoders(settings)
     family = family_of(settings.model, settings.data)
     if settings.training.strategy not in STRATEGIES:
         raise unknown("training.strategy", settings.training.strategy, [*STRATEGIES])

@@ -82,6 +82,7 @@ def agree(
     folder: Folder,
     label: options.Labels = None,
     id: Id = None,
+    inputs: options.InputColumns = None,
     exclude: options.Exclude = None,
     positive: Positive = None,
     test: options.TestSet = None,
@@ -96,12 +97,13 @@ def agree(
             sites,
             label=label,
             id=id,
+            inputs=inputs or (),
             exclude=exclude or (),
             positive=positive,
             test=test,
             settings=settings,
         ).understood
-    elif label or id or exclude or positive or test or changes:
+    elif label or id or inputs or exclude or positive or test or changes:
         raise RefusedError("The schema is already agreed. Settings are changed in unfed.toml.")
     elif new := [site for site in invited if site not in Project(folder).settings.sites]:
         understood = Project(folder).join(dict.fromkeys(new))

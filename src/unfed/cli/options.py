@@ -41,6 +41,12 @@ TestSet = Annotated[
 Ids = Annotated[Path | None, Option(metavar="FILE", help="People to erase: one id a line.")]
 Inputs = Annotated[Path, Argument(help="Rows or images to classify.")]
 Predictions = Annotated[Path, Option(metavar="FILE.csv", help="Where to write one prediction for each.")]
+InputColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--input", metavar="COL", help="A column to use: images, texts, numbers or categories. Repeat it."
+    ),
+]
 Exclude = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeat it.")]
 
 # The other keys of [data] hold lists of names, in which 007 must stay text.

@@ -75,6 +75,7 @@ def init(
     site: NewSites,
     label: options.Labels = None,
     id: Id = None,
+    inputs: options.InputColumns = None,
     exclude: options.Exclude = None,
     positive: Positive = None,
     test: options.TestSet = None,
@@ -87,10 +88,12 @@ def init(
         sites,
         label=label,
         id=id,
+        inputs=inputs or (),
         exclude=exclude or (),
         positive=positive,
         test=test,
         settings=options.settings(changes),
+        progress=screen.progress,
     )
     screen.result(project.understood, show_understood)
     screen.hint(f"Wrote {folder / 'unfed.toml'}. Next: unfed train {shlex.quote(str(folder))}")
@@ -122,6 +125,8 @@ def show_understood(screen: Terminal, understood: Understood) -> None:
     )
     if schema.kind == "images":
         screen.say(f"Images: {schema.width}×{schema.height}, {count(schema.channels, 'channel')}")
+    for name, medium in schema.encoded.items():
+        screen.say(f"{medium.title()} {name}: {schema.features_in_words(medium)}")
     for what, names in (
         ("Numbers", schema.numbers),
         ("Categories", [*schema.categories]),

@@ -80,6 +80,12 @@ def site(
     model: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="The one custom model or encoder to run here.")
     ] = None,
+    encoder: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME|FOLDER", help='A pretrained encoder to run here. Repeat it. "" allows none again.'
+        ),
+    ] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
     proxy: Annotated[
         str | None, Option(metavar="URL", help='Connect through this HTTP proxy. "" connects directly again.')
@@ -101,6 +107,7 @@ def site(
         "statistics": statistics,
         "require_approval": require_approval,
         "model": model,
+        "encoders": encoder or None,
         "device": device,
     }
     station.configure(kit, proxy=proxy, allow=allow or (), disallow=disallow or (), **choices)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from unfed.config.permissions import Permission
-from unfed.config.schema import Schema
+from unfed.config.schema import Medium, Schema
 
 IMPORT_PATH = re.compile(r"[\w.]+:\w+")
 SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
@@ -39,6 +39,11 @@ class ModelSettings(Section):
     hidden: tuple[Count, ...] = (64, 32)
     encoder: str | None = None
     """For a closed-form model: the user's own features, in place of the built-in ones."""
+    image_encoder: str | None = None
+    """A pretrained model's name on the Hugging Face Hub, or its folder. `[data]` holds its pin."""
+    text_encoder: str | None = None
+    image_side: Annotated[int, Field(ge=16, le=2048)] | None = None
+    """In pixels, where the image encoder is to run at another size than its own."""
     scaling: Literal["robust", "standard"] = "robust"
     calibrate: bool = True
     default_positive: Literal["rarer", "second"] = "rarer"
@@ -57,6 +62,11 @@ class ModelSettings(Section):
     def own_code(self) -> str | None:
         """The import path of the user's own network or encoder."""
         return self.kind if IMPORT_PATH.fullmatch(self.kind) else self.encoder
+
+    @property
+    def encoder_sources(self) -> dict[Medium, str]:
+        named: dict[Medium, str | None] = {"image": self.image_encoder, "text": self.text_encoder}
+        return {medium: source for medium, source in named.items() if source is not None}
 
     @field_validator("encoder")
     @classmethod

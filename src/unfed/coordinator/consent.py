@@ -45,4 +45,4 @@ def kept_level(cohort: Cohort, settings: Settings) -> Keep:
     """What the coordinator keeps of single sites: what `erasure.keep` asks for, if every site allows it."""
     if cohort.federation.refusing(Permission.FOOTPRINTS, cohort.sites):
         return "aggregates"
-    return "footprints" if settings.erasure.keep == "auto" else settings.erasure.keep
+    return cohort.family.usual_keep if settings.erasure.keep == "auto" else settings.erasure.keep

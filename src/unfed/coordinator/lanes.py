@@ -8,6 +8,7 @@ from unfed.config.settings import TrainingSettings
 from unfed.errors import RefusedError
 from unfed.families.base import Memory
 from unfed.models.model import Model
+from unfed.runtime.tensors import Array
 from unfed.store.events import LaneRecord
 
 
@@ -44,6 +45,8 @@ class Lane:
     """Settings that its family chose in fitting it, for the record."""
     scored: bool = False
     """Whether sites report their locally trained model's accuracy."""
+    inputs: Array | None = None
+    """For each position in a row, whether it may use that input. By default it uses all."""
 
     def trained(self) -> Model:
         if self.model is None:

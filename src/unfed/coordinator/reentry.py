@@ -16,7 +16,7 @@ def spellings(settings: Settings, state: State, scope: Scope) -> list[str]:
     labels = {label_key(label) for label, name in state.book.classes_of.items() if name in scope.classes}
     schema = settings.data
     # An npz holds a class's position, not its name.
-    positions = {str(at): name for at, name in enumerate(schema.classes) if schema.kind == "images"}
+    positions = {str(at): name for at, name in enumerate(schema.classes) if schema.image_alone}
     known = set(map(label_key, state.book.classes_of))
     written = [text for text, name in (positions | schema.labels).items() if label_key(name) in labels]
     written += [name for name in scope.classes if name not in state.book.classes]  # from before a restore

@@ -19,6 +19,8 @@ _FREE = {
     *("ids", "exact_ids", "train_without_id"),
     *("exclude", "often_missing", "seldom_missing"),
 }
+# An encoder is what its pin in `[data]` says, wherever its files come from.
+_SOURCES = {"image_encoder", "text_encoder"}
 
 
 def fix_terms(settings: Settings, files: Files) -> list[Event]:
@@ -72,7 +74,7 @@ def fix_ids(settings: Settings, state: State) -> list[Event]:
 
 def _terms(settings: Settings) -> dict[str, Any]:
     data = settings.data.model_dump(mode="json", exclude=_FREE)
-    return {"data": data, "model": settings.model.model_dump(mode="json")}
+    return {"data": data, "model": settings.model.model_dump(mode="json", exclude=_SOURCES)}
 
 
 def _check_classes(data: Schema) -> None:
@@ -80,7 +82,7 @@ def _check_classes(data: Schema) -> None:
     emptied = {*map(label_key, data.labels)} - {*map(label_key, data.labels.values())}
     if unused := [name for name in data.classes if label_key(name) in emptied]:
         # An npz's labels count into named classes, so taking one out would shift the rest.
-        safe = data.kind == "table" or all(map(str.isdigit, data.classes))
+        safe = not data.image_alone or all(map(str.isdigit, data.classes))
         way = "Take them out of data.classes in unfed.toml"
         raise InputError(
             f"data.labels maps the classes {', '.join(unused)} to others, so they would have no rows. "

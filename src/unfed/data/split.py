@@ -77,7 +77,7 @@ def split(
             raise InputError(f"--{name} goes with --by {way}.")
     file, draft = Path(file), Schema(kind="table", classes=(), label=label, id=id)
     by_label = rates is not None or by in ("dirichlet", "label-quantile")
-    dataset = open_dataset(file, draft, "site", need_labels=by_label or label is not None)
+    dataset = open_dataset(file, draft, "site", need_labels=by_label or label is not None, follow_paths=False)
     if dataset.table is None and (id or column):
         raise InputError(f"{file.name} has no columns for --id or --column. List its images in a CSV.")
     labels, classes = _labels(dataset, draft)

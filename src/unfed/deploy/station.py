@@ -46,6 +46,7 @@ class Policy(Record):
     statistics: bool = False
     require_approval: bool = False
     model: Annotated[str, Field(pattern=f"^{IMPORT_PATH.pattern}$")] | None = None
+    encoders: tuple[str, ...] = ()
     device: Device = "auto"
     proxy: str = ""
 
@@ -147,7 +148,8 @@ class Station:
                 are the only columns allowed as such. `min_group` is the fewest rows to train or report on.
                 `standbys` and `statistics` agree to standbys and to sending a closed-form model's statistics.
                 `require_approval` holds every task to what `approve` has approved.
-                `model` is the one `module:function` that may run here. `device` is auto, cpu, cuda or cuda:N.
+                `model` is the one `module:function` that may run here. `encoders` are the pretrained encoders that
+                may, as Hugging Face names or folders. `device` is auto, cpu, cuda or cuda:N.
                 `proxy` is the URL of an HTTP proxy to connect through, or "" for none.
 
         Raises:
@@ -173,6 +175,10 @@ class Station:
         chosen["allow"] = sorted(allowed - {Permission.STANDBYS})
         if Permission.PLAIN in allowed and (kept := {*disallow} & implied([Permission.PLAIN])):
             raise InputError(f"While plain is allowed, so is {kept.pop()}. Disallow plain too.")
+        if choices.get("encoders") is not None:
+            from unfed.encoders.pins import as_source
+
+            chosen["encoders"] = [as_source(name) for name in choices["encoders"] if name]
         if "data" not in chosen:
             raise InputError("Say where this site's data is: --data PATH.")
         try:
@@ -270,6 +276,7 @@ class Station:
             self.folder / "state",
             policy.device,
             own_model=policy.model,
+            encoders=policy.encoders,
             label=policy.label,
             id=policy.id,
             min_group=policy.min_group,
@@ -358,7 +365,9 @@ class Station:
         if settings.model.own_code not in (None, policy.model):
             raise RefusedError(f"This site no longer agrees to run {settings.model.own_code}. See --model.")
         with importing_from(self.folder, settings):
-            frame = predict(settings, model, data, note, accept_missing=accept_missing)
+            frame = predict(
+                settings, model, data, note, accept_missing=accept_missing, encoders=policy.encoders
+            )
         write_csv(frame, out)
         return frame
 

@@ -55,6 +55,11 @@ def export(session: Session, out: Path, format: str = "all", to: str | None = No
         for request in session.state.with_status("pending")
     ]
     notes += [f"This model met request {number} only approximately." for number in version.model.residue]
+    if encoded := session.settings.data.encoded:
+        notes.append(
+            f"It leaves out the encoding of {', '.join(encoded)}: the model takes their features, and no image or "
+            f"text. {DESCRIPTION} says where each goes, and `Project.features` works them out."
+        )
     return Export(out, version.model.file, version.number, to, files, notes)
 
 
@@ -112,6 +117,13 @@ def _description(session: Session, model: Model) -> dict[str, Any]:
         "requests_met_only_approximately": version.model.residue,
         "model": session.settings.model.model_dump(mode="json"),
         "input_shape": schema.input_shape,
+        "encoded": {
+            name: {
+                "parts": {part: [at.start, at.stop] for part, at in schema.part_spans(name).items()},
+                "missing": span.stop,
+            }
+            for name, span in schema.spans.items()
+        },
         # The schema's own classes are those of the first day, erased ones included.
         "schema": schema.model_dump(
             mode="json", exclude={"classes", "label_columns", "positive", "labels", "sites"}

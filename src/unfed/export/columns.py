@@ -19,7 +19,7 @@ _YES_OR_NO = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0")
 
 
 def add_columns(exported: onnx.ModelProto, schema: Schema) -> None:
-    """Replace the graph's input, `features`, by the inputs `numbers` and `categories`."""
+    """Replace the graph's input, `features`, by the inputs `numbers`, `categories` and `encoded`."""
     graph, nodes, parts = exported.graph, list[onnx.NodeProto](), list[str]()
 
     def node(operator: str, *inputs: str, **attributes: Any) -> str:
@@ -33,6 +33,7 @@ def add_columns(exported: onnx.ModelProto, schema: Schema) -> None:
     for name, kind, width in (
         ("numbers", TensorProto.FLOAT, len(schema.numbers)),
         ("categories", TensorProto.STRING, len(schema.categories)),
+        ("encoded", TensorProto.FLOAT, schema.input_shape[0] - schema.column_inputs),
     ):
         if width:
             graph.input.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
@@ -55,6 +56,7 @@ def add_columns(exported: onnx.ModelProto, schema: Schema) -> None:
         parts.append(
             node("Cast", node("Equal", codes, constant([*range(len(categories))])), to=TensorProto.FLOAT)
         )
+    parts += ["encoded"] if schema.encoded else []
     nodes += [helper.make_node("Concat", parts, ["features"], axis=1), *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)

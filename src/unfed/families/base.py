@@ -106,6 +106,11 @@ class Family(ABC):
     def run_round(self, cohort: Cohort, lanes: Sequence[Lane], spec: RoundSpec, *, everyone: bool) -> Played:
         """Give each lane its next `model`, `sites` and `present`. With `everyone`, a silent site stops the round."""
 
+    @property
+    def usual_keep(self) -> Keep:
+        """What `erasure.keep = "auto"` means where every site allows footprints."""
+        return "footprints"
+
     def memory(self, files: Files, level: Keep, kept: Kept | None, first_round: int) -> Memory | None:
         """For a lane that goes on from `kept`, or from nothing."""
         return None

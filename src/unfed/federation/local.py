@@ -7,16 +7,19 @@ from unfed.errors import RefusedError
 from unfed.models.device import choose_device
 from unfed.protocol.messages import CheckLists, Purge
 from unfed.protocol.tasks import R, Task
+from unfed.runtime.progress import Progress, silent
 from unfed.site.guard import Guard
 from unfed.site.serving import serve
 from unfed.site.site import SiteSetup
 
 
 class LocalEngine:
-    def __init__(self, setups: Sequence[SiteSetup]) -> None:
+    def __init__(self, setups: Sequence[SiteSetup], progress: Progress = silent) -> None:
         for device in {setup.device for setup in setups}:
             choose_device(device)  # a wrong one is the operator's error, not a site's
         self._sites = {setup.name: Guard(setup) for setup in setups}
+        for guard in self._sites.values():
+            guard.site.loader.progress = progress
         self.faults: dict[str, str] = {}
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:

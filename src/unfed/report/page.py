@@ -17,9 +17,9 @@ from unfed.data.records import Source
 from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.models.model import Model
-from unfed.report import charts, effects, lineage, requests, words
+from unfed.report import charts, effects, inputs, lineage, requests, words
 from unfed.report.gains import Gains, measure
-from unfed.report.gradcam import gallery
+from unfed.report.gradcam import gallery, require_pixels
 from unfed.report.rehearsals import rehearsal
 from unfed.runtime.durable import write_durably
 from unfed.store import receipts
@@ -85,9 +85,11 @@ def write(
             summary=None if family.incremental else family.summary(version),
             marks=lineage.marks(state),
             gains=optional("Each site's gain", lambda: _gains(session, gains)),
+            has_inputs=(several := inputs.has_several(session.settings)),
+            inputs=optional("Each input's score", lambda: _inputs(session, gains)) if several else None,
             rehearsals=rehearsals,
             gradcam=optional("Grad-CAM", lambda: _gradcam(session, images, gradcam))
-            if has_images and "gradients" in family.offers
+            if (has_images and "gradients" in family.offers) or session.settings.data.images
             else None,
             papers=_papers(session),
             left_out=left_out,
@@ -123,6 +125,16 @@ def _history(session: Session) -> History:
 
 
 def _gains(session: Session, wanted: bool | None) -> Gains:
+    _require_time(session, wanted)
+    return measure(session)
+
+
+def _inputs(session: Session, wanted: bool | None) -> inputs.InputScores:
+    _require_time(session, wanted)
+    return inputs.measure(session)
+
+
+def _require_time(session: Session, wanted: bool | None) -> None:
     seconds = session.state.training_seconds
     if wanted is False:
         raise RefusedError("It was turned off with --no-gains.")
@@ -130,10 +142,10 @@ def _gains(session: Session, wanted: bool | None) -> Gains:
         raise RefusedError(
             f"It takes a training run, and training took {words.duration(seconds)}. --gains adds it."
         )
-    return measure(session)
 
 
 def _gradcam(session: Session, images: Source | None, wanted: bool) -> bytes:
+    require_pixels(session.settings.data)
     if not wanted:
         raise RefusedError("It was turned off with --no-gradcam.")
     if images is None:

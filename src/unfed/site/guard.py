@@ -11,6 +11,7 @@ from unfed.data.parsing.labels import label_digest
 from unfed.data.parsing.names import column_key, guess_label
 from unfed.data.readers.sources import file_errors
 from unfed.data.schema.profile import Profile
+from unfed.encoders.pins import approved_source
 from unfed.errors import RefusedError
 from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Describe, SiteStatus
@@ -42,6 +43,9 @@ class Guard:
                 "Its operator can, with `unfed deploy site --model`."
             )
         self._study.admit(task)
+        if isinstance(task, DataTask):
+            for medium, pin in task.view.schema.encoders.items():
+                approved_source(pin, task.view.model.encoder_sources.get(medium), setup.encoders)
         if task.discloses is Disclosure.STATISTICS and not setup.allows_statistics:
             raise RefusedError("It has not agreed to send closed-form statistics or the histograms of trees.")
         if setup.independent and isinstance(task, Describe | DataTask):
@@ -90,7 +94,7 @@ class Guard:
         setup = self.site.setup
         plain = Schema(kind="table", classes=(), label_columns=setup.label_columns, id=setup.id)
         with file_errors():
-            table = open_dataset(self.site.source, plain, "site", need_labels=False).table
+            table = open_dataset(self.site.source, plain, "site", need_labels=False, follow_paths=False).table
         if table is None:
             return
         for role, name in (*(("label", name) for name in asked.label_sources), ("id", asked.id)):

@@ -27,6 +27,8 @@ class SiteSetup:
     device: str = "auto"
     own_model: str | None = None
     """The one import path that this site agrees to load."""
+    encoders: tuple[str, ...] = field(default=(), kw_only=True)
+    """The pretrained encoders that it agrees to run: names on the Hugging Face Hub, and folders."""
     id_list: IdList = None
     """Without one, an erasure of people covers those who wait in the site's own state."""
     label: str | tuple[str, ...] | None = None
@@ -57,7 +59,7 @@ class Site:
         self.searches: dict[str, tuple[IdHashes, Matches]] = {}
         """By token, the lists of people that it has looked for and not yet been told to keep."""
         self.masker = Masker(self.state, implied(setup.allows), remembers=setup.independent)
-        self._loader = Loader(self.state)
+        self.loader = Loader(self.state, setup.encoders)
         self._visible: VisibleRows | None = None
 
     @property
@@ -68,12 +70,12 @@ class Site:
 
     def see(self, view: View) -> VisibleRows:
         if self._visible is None or not (self._visible.view is view or self._visible.view == view):
-            dataset = self._loader.dataset(self.source, view, choose_device(self.setup.device))
+            dataset = self.loader.dataset(self.source, view, choose_device(self.setup.device))
             self._visible = VisibleRows(dataset, view)
         return self._visible
 
     def people_in_file(self, view: View) -> IdHashes:
-        return self._loader.people(self.source, view, choose_device(self.setup.device))
+        return self.loader.people(self.source, view, choose_device(self.setup.device))
 
     def look_again(self) -> None:
         """After its lists of people have changed."""

@@ -1,7 +1,8 @@
 """A whole source's images: their shape, and their pixels. Only this, `pixels` and `dicom` need Pillow."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from math import prod
@@ -78,34 +79,68 @@ def pixels_of(images: ImageFiles | ImageArrays, schema: Schema) -> tuple[NDArray
     shape = (schema.height, schema.width, schema.channels)
     if min(shape) < 1 or schema.channels not in (1, 3):
         raise InputError("data.height and data.width must be at least 1, and data.channels 1 or 3.")
+    scale = scaler_for(images, schema)
+    size = len(images) * prod(shape)
+    limits.at_most(size, limits.FEATURE_BYTES, images.file, "bytes of pixels", "Lower data.height and width.")
+    if isinstance(images, ImageFiles):
+        pixels, notes = np.empty((len(images), *shape), np.uint8), images.notes
+
+        def keep(at: int, image: Image.Image) -> bool:
+            pixels[at] = fit(image, shape)
+            return image.size != (schema.width, schema.height)
+
+        resized = sum(each_picture(images, range(len(images)), schema, scale, keep))
+    else:
+        pixels, notes = _fit_arrays(channels_last(images), shape, scale, whole=schema.pixel_range is None), ()
+        resized = len(images) * (channels_last(images).shape[1:3] != shape[:2])
+    if resized:
+        notes += (
+            f"{images.file}: {resized:,} image(s) are resized to the model's {schema.width}×{schema.height}.",
+        )
+    return pixels, (*notes, *scale.check(images.file))
+
+
+def scaler_for(images: ImageFiles | ImageArrays, schema: Schema) -> Scaler:
     for setting, bounds in {"pixel_range": schema.pixel_range, "dicom_window": schema.dicom_window}.items():
         if bounds and not 0 < bounds[1] - bounds[0] < np.inf:
             raise InputError(f"data.{setting} takes the value of black and then a higher one for white.")
-    size = len(images) * prod(shape)
-    limits.at_most(size, limits.FEATURE_BYTES, images.file, "bytes of pixels", "Lower data.height and width.")
-    scale = Scaler(schema, len(images), images.place)
-    if isinstance(images, ImageFiles):
-        pixels = _decode_files(images, shape, scale, schema.dicom_window)
-        return pixels, (*images.notes, *scale.check(images.file))
-    pixels = _fit_arrays(channels_last(images), shape, scale, whole=schema.pixel_range is None)
-    return pixels, tuple(scale.check(images.file))
+    return Scaler(schema, len(images), images.place)
 
 
-def _decode_files(
-    files: ImageFiles, shape: tuple[int, int, int], scale: Scaler, window: Range | None = None
-) -> NDArray[np.uint8]:
-    pixels = np.empty((len(files), *shape), np.uint8)
+def each_picture(
+    images: ImageFiles | ImageArrays,
+    positions: Sequence[int],
+    schema: Schema,
+    scale: Scaler,
+    work: Callable[[int, Image.Image], T],
+) -> list[T]:
+    """`work` gets each of those positions and its image, in 8 bits and at its own size, in several threads."""
+    if isinstance(images, ImageArrays):
+        arrays = channels_last(images)
 
-    def keep(at: int, image: Image.Image) -> None:
-        if is_deep(image):
-            values, negative = deep_values(image)
-            grey = scale(values, at)[0, ..., 0]
-            pixels[at] = fit(Image.fromarray(255 - grey if negative else grey), shape)
-        else:
-            pixels[at] = fit(shown(image, partial(files.place, at)), shape)
+        def of_array(at: int) -> T:
+            [pixels] = _in_bytes(arrays[at : at + 1], at, scale)
+            return work(at, Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
-    _each_file(files, keep, window=window)
-    return pixels
+        return [*in_threads(of_array, positions, cores())]
+
+    def of_file(index: int, image: Image.Image) -> T:
+        at = positions[index]
+        if not is_deep(image):
+            return work(at, shown(image, partial(images.place, at)))
+        values, negative = deep_values(image)
+        grey = scale(values, at)[0, ..., 0]
+        return work(at, Image.fromarray(255 - grey if negative else grey))
+
+    paths = tuple(images.paths[at] for at in positions)
+    chosen = replace(images, paths=paths, place=lambda index: images.place(positions[index]))
+    return _each_file(chosen, of_file, window=schema.dicom_window)
+
+
+def _in_bytes(batch: NDArray[Any], start: int, scale: Scaler) -> NDArray[np.uint8]:
+    if batch.dtype == np.uint8:
+        return batch
+    return batch * np.uint8(255) if batch.dtype == bool else scale(batch, start)
 
 
 def _fit_arrays(
@@ -116,8 +151,7 @@ def _fit_arrays(
         return np.ascontiguousarray(images)
     pixels = np.empty((len(images), *shape), np.uint8)
     for start, batch in [(0, images)] if whole else _batches(images):
-        if batch.dtype != np.uint8:
-            batch = batch * np.uint8(255) if batch.dtype == bool else scale(batch, start)
+        batch = _in_bytes(batch, start, scale)
         if batch.shape[1:] == shape:
             pixels[start : start + len(batch)] = batch
             continue

@@ -40,6 +40,7 @@ def open_table(source: Source, schema: Schema, number_type: NumberType | None = 
     expected = [
         name for name in (*schema.label_sources, schema.id, *schema.numbers, *schema.categories) if name
     ]
+    expected += [name for name in schema.inputs if name not in expected]
     if isinstance(source, Path):
         table = read_file(source, Wanted(expected), number_type)
     elif isinstance(source, tuple):

@@ -11,7 +11,7 @@ import polars as pl
 
 from unfed.data.dataset import Dataset
 from unfed.data.images.arrays import ImageArrays, parts_of, read_npz
-from unfed.data.images.files import ImageFiles, path_column
+from unfed.data.images.files import ImageFiles, lists_images
 from unfed.data.parsing.cells import as_text, is_readable
 from unfed.data.parsing.names import named_like_id
 from unfed.data.readers.ids import ids_of
@@ -59,21 +59,15 @@ def _save_arrays(arrays: ImageArrays, rows: Codes | slice, path: Path, part: str
 
 def _save_table(dataset: Dataset, rows: Codes, path: Path, final_folder: Path) -> None:
     """`final_folder` is where the part will end up, which the paths in a list of images count from."""
-    table, examples = dataset.table, dataset.examples
+    table = dataset.table
     assert table is not None
     columns = [column.gather(rows) for column in table.columns]
     for at, name in enumerate(table.names):
         # CSV has no number formats, and an id must stay what the workbook showed.
         if table.sheet and (named_like_id(name) or (dataset.ids is not None and name == dataset.ids.name)):
             columns[at] = ids_of(table, name, "predict").gather(rows)
-    if isinstance(examples, ImageFiles) and (listed := path_column(table, examples.root)) is not None:
-        root, folder = examples.root.resolve(), final_folder.resolve()
-        paths = [examples.paths[row] for row in rows]
-        moved = [
-            old if Path(old).is_absolute() else Path(os.path.relpath(root / old, folder)).as_posix()
-            for old in paths
-        ]
-        columns[table.names.index(listed.name)] = pl.Series(moved)
+        elif lists_images(table, table.columns[at].alias(name), dataset.root):
+            columns[at] = _moved(columns[at], dataset.root.resolve(), final_folder.resolve())
     # For a column that CSV cannot hold, as_text raises an error that names it.
     cells = {str(at): c if is_readable(c) else as_text(c) for at, c in enumerate(columns)}
     # Semicolons stay, as they tell a reader that 1.234 need not be a decimal.
@@ -81,3 +75,15 @@ def _save_table(dataset: Dataset, rows: Codes, path: Path, final_folder: Path) -
     with path.open("wb") as stream:
         pl.DataFrame([table.names], orient="row").write_csv(stream, include_header=False, separator=separator)
         pl.DataFrame(cells).write_csv(stream, include_header=False, separator=separator)
+
+
+def _moved(paths: pl.Series, root: Path, folder: Path) -> pl.Series:
+    """Each relative path to a file, as counted from `folder` instead of `root`. Other cells stay as they are."""
+
+    def moved(cell: str | None) -> str | None:
+        path = Path((cell or "").strip().replace("\\", "/"))
+        if path.is_absolute() or not (root / path).is_file():
+            return cell
+        return Path(os.path.relpath(root / path, folder)).as_posix()
+
+    return pl.Series([*map(moved, paths)], dtype=pl.String)

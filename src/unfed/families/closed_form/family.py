@@ -75,6 +75,11 @@ class ClosedForm(Family):
                 silent |= {*members} - lane.sites
         return Played(records, silent)
 
+    @property
+    def usual_keep(self) -> Keep:
+        """With encoded inputs, writing each site's statistics takes longer than asking for them again."""
+        return "aggregates" if self.schema.encoded else super().usual_keep
+
     def memory(self, files: Files, level: Keep, kept: Kept | None, first_round: int) -> Archive:
         return Archive(files, kept.files if kept else (), level)
 
@@ -128,6 +133,7 @@ class ClosedForm(Family):
             "fixed random convolutions" if self.schema.kind == "images" else "a fixed grid for each column"
         )
         features = f"the encoder {self.settings.encoder}" if self.settings.encoder else built_in
+        features = "the fixed features of each input" if self.schema.encoded else features
         return (
             f"The model is closed-form: a linear layer on {features}, solved in one round from sums over the sites' "
             "rows. So it has no training curve, and does not depend on how the rows are spread over the sites. Its "

@@ -1,6 +1,7 @@
 """A closed-form model's one round, and its personal models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from unfed.errors import RefusedError
 from unfed.families.closed_form.archive import Archive
 from unfed.families.closed_form.calibration import calibrate
 from unfed.families.closed_form.features.choice import features_of
-from unfed.families.closed_form.pooling import Pool, SilenceError
+from unfed.families.closed_form.pooling import Pool, Pooled, SilenceError
 from unfed.families.closed_form.solving import solve
 from unfed.models.model import Model
+from unfed.runtime.tensors import Array
 from unfed.store.events import LaneRecord
 
 RIDGES = (0.3, 3.0, 30.0, 300.0, 3000.0)
@@ -30,7 +32,9 @@ def fit(
     while True:
         present = [site for site in sites if site not in silent]
         try:
-            pooled = pool.of(present)
+            pooled = (
+                pool.of(present) if lane.inputs is None else _of_inputs(cohort, pool, present, lane.inputs)
+            )
             models = solve(features_of(cohort.view), pooled, cohort.classes, RIDGES)
             if not models:
                 raise RefusedError("The sites' statistics can't be solved: they are no sums of products.")
@@ -47,6 +51,13 @@ def fit(
             lane.model, lane.details = model, {"ridge": [*models][at]}
             lane.sites = lane.present = {*present}
             return pool.record()
+
+
+def _of_inputs(cohort: Cohort, pool: Pool, sites: Sequence[str], inputs: Array) -> Pooled:
+    """Lanes that each take some of the inputs share one request for statistics."""
+    pooled = cohort.once((_of_inputs, *sites), lambda: pool.of(sites))
+    kept = inputs[features_of(cohort.view).positions(pooled.total.used)]
+    return replace(pooled, total=pooled.total.restricted(kept))
 
 
 def personal_models(

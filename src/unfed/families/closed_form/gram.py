@@ -48,8 +48,12 @@ class GramMatrix:
         return sums
 
     def narrowed(self) -> "GramMatrix":
-        """Without the features that sum to zero. This suits features that are never negative."""
-        kept = self.sums[1 : 1 + len(self.used)] != 0
+        """Without the features that are zero on all its rows, as their sums of squares show."""
+        kept = self.sums[np.cumsum(np.arange(len(self.used) + 1, 1, -1))] != 0
+        return self.restricted(kept)
+
+    def restricted(self, kept: Array) -> "GramMatrix":
+        """`kept` says for each used feature whether it stays."""
         return self if kept.all() else GramMatrix(self.used[kept], self.sums[_places(kept)])
 
 

@@ -165,9 +165,8 @@ def _start(cohort: Cohort, lane: Lane, members: Sequence[str], seed: int) -> Non
     lane.sites.update(members)
     if lane.model is None:
         weights = network_of(cohort.view, cohort.classes).initial_weights(key(seed, lane.variant))
-        lane.model = Model(
-            weights, scaler(cohort, members), cohort.classes, multi_label=cohort.view.schema.multi_label
-        )
+        fitted = scaler(cohort, members) if lane.inputs is None else scaler(cohort, members) * lane.inputs
+        lane.model = Model(weights, fitted, cohort.classes, multi_label=cohort.view.schema.multi_label)
 
 
 def _priors(

@@ -8,6 +8,7 @@ import numpy as np
 from unfed.coordinator import histograms
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.histograms import Histogram, quantile
+from unfed.families.neural import encoded
 from unfed.families.neural.architecture import network_of
 from unfed.families.neural.tasks import Moments
 from unfed.federation.federation import Federation
@@ -47,6 +48,8 @@ def _fitted(federation: Federation, view: View, sites: Sequence[str]) -> Array:
             np.pad(centres[:numbers], flags),
             np.pad(spreads[:numbers], flags, constant_values=1),
         )
+    for span, *exact in encoded.centres_and_spreads(federation, view, sites) if schema.encoded else ():
+        centres[span], spreads[span] = _rounded([*zip(*exact, strict=True)], _CHANNEL_STEPS)
     return np.stack([centres, 1 / spreads]).astype(np.float32)
 
 

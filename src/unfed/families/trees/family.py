@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from unfed.config.schema import COLUMNS
 from unfed.config.settings import Settings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
@@ -47,7 +46,7 @@ class BoostedTrees(Family):
     def _obstacle(self, classes: Sequence[str]) -> str | None:
         if self.schema.multi_label:
             return "model.kind = 'trees' predicts one class a row, and not several labels"
-        if [*self.schema.inputs] != [COLUMNS] or self.settings.encoder is not None:
+        if self.schema.kind == "images" or self.schema.encoded or self.settings.encoder is not None:
             return (
                 "model.kind = 'trees' takes a table's numbers and categories, and no image, text or encoder"
             )

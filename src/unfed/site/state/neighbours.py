@@ -15,7 +15,8 @@ def shared_key(paths: Mapping[str, Path], members: Collection[str]) -> bytes:
     folders = {site: SiteFolder(paths[site]) for site in sorted(paths, key=lambda site: site not in members)}
     key = next((folder.key for folder in folders.values() if _sound(folder)), secrets.token_bytes(KEY_BYTES))
     for site, folder in folders.items():
-        if site not in members and folder.path.exists() and not (_sound(folder) and folder.key == key):
+        keyed = folder.has_key or folder.names("")  # its cache of features, which `init` fills, needs no key
+        if site not in members and keyed and not (_sound(folder) and folder.key == key):
             shutil.rmtree(folder.path)
     return key
 

@@ -20,6 +20,7 @@ from unfed.protocol.view import View
 from unfed.runtime.durable import sync_folder
 from unfed.runtime.tensors import Array
 from unfed.site.labelling import without_labels
+from unfed.site.state.features import FeatureCache
 from unfed.site.state.folder import KEY_ID, SiteFolder, from_tensor, to_tensor
 from unfed.site.state.lists import IdHashes, Lists
 
@@ -44,7 +45,7 @@ class TrainingManifest:
 class SiteState:
     def __init__(self, name: str, path: Path, new_key: bytes | None = None) -> None:
         self.name, self.folder = name, SiteFolder(path, new_key)
-        self.lists = Lists(name, self.folder)
+        self.lists, self.features = Lists(name, self.folder), FeatureCache(path)
 
     @cached_property
     def signing_key(self) -> bytes:
@@ -122,6 +123,9 @@ class SiteState:
         folder.drop(".")  # drafts that a crash left behind
         self.lists.settle(order.erased_people, order.pending_people, shared_ids=order.shared_ids)
         row_hashes = self._prune_manifest(order)
+        if self.features.path.exists():
+            manifest = self.manifest()
+            self.features.keep_only(manifest.keyed_row_hashes if manifest else np.zeros(0, np.uint64))
         if order.erased_categories and self.has_terms():
             terms = self.terms()
             terms["data"]["categories"] = without_categories(
