@@ -32,17 +32,17 @@ def public_key_path(store: Store) -> Path:
 
 
 def issue_missing(store: Store, state: State) -> None:
-    for request in state.with_status("done"):
-        if not path(store, request.number).exists():
-            key, statement = _signing_key(store), _statement(state, request)
-            signed = {
-                "format": FORMAT,
-                "receipt": statement,
-                "signature": base64.b64encode(key.sign(_canonical(statement))).decode(),
-            }
-            write_durably(
-                path(store, request.number), json.dumps(signed, indent=2, ensure_ascii=False).encode()
-            )
+    if not (missing := [one for one in state.with_status("done") if not path(store, one.number).exists()]):
+        return
+    key = _signing_key(store)
+    for request in missing:
+        statement = _statement(state, request)
+        signed = {
+            "format": FORMAT,
+            "receipt": statement,
+            "signature": base64.b64encode(key.sign(_canonical(statement))).decode(),
+        }
+        write_durably(path(store, request.number), json.dumps(signed, indent=2, ensure_ascii=False).encode())
 
 
 def check(receipt: Path, public_key: Path) -> dict[str, Any]:
@@ -118,28 +118,35 @@ def _signing_key(store: Store) -> Ed25519PrivateKey:
 
 def _statement(state: State, request: Request) -> dict[str, Any]:
     own = {entry.kind: entry for entry in state.entries if entry.body.get("request") == request.number}
-    erasure, purge = own["erasure"].body, own["purge"]
+    # A request that left no list at the sites has no purge.
+    closing = own.get("purge") or own["no-erasure"]
     late = [e for e in state.entries if e.kind == "confirmation" and request.number in e.body["requests"]]
-    missed = purge.body.get("unconfirmed", ())
+    missed = closing.body.get("unconfirmed", ())
     confirmed_late = {site: e.time for e in reversed(late) for site in e.body["sites"] if site in missed}
-    last = [purge, *late][-1]
-    earlier = state.entries[: purge.number]
-    version = next(entry.body for entry in reversed(earlier) if entry.kind == "version")
+    last = [closing, *late][-1]
+    versions = (entry.body for entry in reversed(state.entries[: closing.number]) if entry.kind == "version")
+    residue: list[int] = next((version["model"]["residue"] for version in versions), [])
+    erasure = (
+        _as_if_erased(request, own["no-erasure"].body) if request.erased_nothing else own["erasure"].body
+    )
     return {
         "project": state.project,
         "request": request.number,
         "reference": request.reference,
         "account": own["request"].body.get("account"),
+        "site_reference": request.site_reference,
+        "outcome": erasure.get("outcome", "erased"),
         "scope": {
             "sites": request.scope.sites,
             "classes": request.scope.classes,
             "people": request.scope.people,
             "at": request.scope.at,
         },
-        "statements": statements.statements(state, request, erasure),
+        "statements": statements.of(state, request),
         "ids": erasure["people"],
+        "changes": erasure.get("changes", {}),
         "received": request.received,
-        "done": purge.time,
+        "done": closing.time,
         "method": {
             name: erasure[name]
             for name in ("method", "exact", "reason", "rounds", "details", "missing_sites")
@@ -148,20 +155,13 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
             "before": erasure["model_before"],
             "after": erasure["model_after"],
             "changed": erasure["model_before"] != erasure["model_after"],
-            "requests_met_only_approximately": version["model"]["residue"],
+            "requests_met_only_approximately": residue,
         },
-        "audit": {
-            "policy_sha256": own["policy"].body["sha256"],
-            **erasure["evidence"],
-            "utility_before": erasure["before"]["pooled"],
-            "utility_after": erasure["after"]["pooled"],
-            "objections": erasure["objections"],
-            "override": erasure["override"],
-        },
+        "audit": None if request.erased_nothing else _audit(erasure, own["policy"].body),
         "purge": {
-            "what": statements.purged(erasure, purge.body),
+            "what": statements.purged(erasure, closing.body),
             "files": erasure["purged_files"],
-            "confirmed_by": purge.body["confirmed"],
+            "confirmed_by": closing.body.get("confirmed", []),
             "confirmed_late": confirmed_late,
             "unconfirmed": [site for site in missed if site not in confirmed_late],
         },
@@ -177,4 +177,30 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
             "labels": erasure.get("labels", []),
             "paths": erasure["paths"],
         },
+    }
+
+
+def _as_if_erased(request: Request, body: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an erasure for a request that left the model as it was, so that all receipts have one shape."""
+    outcome = "nothing trained yet" if body["model"] is None else "nobody matched"
+    method = {
+        "method": "none",
+        "exact": True,
+        "reason": f"{outcome.capitalize()}.",
+        "rounds": 0,
+        "details": {},
+    }
+    nothing: dict[str, Any] = {name: [] for name in ("missing_sites", "purged", "purged_files", "paths")}
+    models = {"model_before": body["model"], "model_after": body["model"]}
+    return {"outcome": outcome, "people": request.ids, **method, **models, **nothing}
+
+
+def _audit(erasure: dict[str, Any], policy: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "policy_sha256": policy["sha256"],
+        **erasure["evidence"],
+        "utility_before": erasure["before"]["pooled"],
+        "utility_after": erasure["after"]["pooled"],
+        "objections": erasure["objections"],
+        "override": erasure["override"],
     }

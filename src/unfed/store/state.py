@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Any, Literal, TypeVar
 
 from unfed.runtime.account import account
@@ -18,8 +19,10 @@ from unfed.store.events import (
     Init,
     Join,
     LaneRecord,
+    NothingErased,
     PurgeDone,
     Redefined,
+    Refreshed,
     Requested,
     Restore,
     Round,
@@ -47,12 +50,24 @@ class Request:
     """That list, encrypted under each of their keys. A site that has lost it gets it back from these."""
     redone: Mapping[str, Any] | None = None
     """What a receipt recorded of it, if it was met before in entries that a restore has lost."""
+    ids: Mapping[str, Any] | None = None
+    """What became of its list's ids, in counts."""
+    site_reference: str | None = None
+    """In a deployment, the reference of the entry at the site that it came from."""
+    erased_nothing: bool = False
+    """Whether it was met with the model as it was: nobody matched, or nothing had been trained."""
 
     @property
     def event(self) -> Requested:
-        return Requested(
-            self.number, self.scope, self.reference, self.received, self.asked, self.copies, account()
-        )
+        stated = self.number, self.scope, self.reference, self.received
+        return Requested(*stated, self.asked, self.copies, account(), self.ids, self.site_reference)
+
+    def due(self, days: int) -> date:
+        """The last day for meeting it, if the project allows that many."""
+        return date.fromisoformat(self.received[:10]) + timedelta(days)
+
+    def overdue(self, days: int, today: date | None = None) -> bool:
+        return self.status == "pending" and (today or date.today()) > self.due(days)
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,7 @@ class State:
     members: tuple[str, ...] = ()
     book: ClassBook = field(default_factory=lambda: ClassBook.of(()))
     rounds: list[PastRound] = field(default_factory=list)
+    """Since the last refresh."""
     training_seconds: float = 0.0
     """What the model's own rounds took, without its standbys'."""
     version: Version | None = None
@@ -96,6 +112,12 @@ class State:
     """The requests that were pending when the model was last trained afresh, and so without their data."""
     lacking: set[str] = field(default_factory=set)
     """The members that were missing then."""
+    accepted_changes: set[str] = field(default_factory=set)
+    """The sites whose data was accepted as changed since then. The earlier rounds saw other rows."""
+    adapted: bool = False
+    """Whether the model was adapted to new classes since then."""
+    refresh_tokens: dict[str, str] = field(default_factory=dict)
+    """By site, the name of the training manifest that its last refresh gave it."""
     ids: str | None = None
     """What `data.ids` said when it first bore on an erasure."""
     erasures: int = 0
@@ -116,8 +138,7 @@ class State:
         self.entries.append(entry)
         event = entry.event
         if isinstance(event, Erased | Redefined) and event.method == "retrain":
-            self.left_out = {request.number for request in self.with_status("pending")}
-            self.lacking = set(event.missing_sites)
+            self._trained_afresh(event.missing_sites)
         match event:
             case Init():
                 self.project = event.project
@@ -136,6 +157,12 @@ class State:
                 self.keys |= event.keys or {}
             case Acceptance():
                 self.keys |= event.keys or {}
+                self.accepted_changes |= {*event.changed}
+            case Refreshed():
+                self.keys |= event.keys or {}
+                self.refresh_tokens |= dict.fromkeys(event.changed, event.token)
+                self.rounds, self.training_seconds = [], 0.0
+                self._trained_afresh(event.missing_sites)
             case TrainingSettingsSet():
                 self.settings = event.rest
             case Round(purpose="train"):
@@ -150,14 +177,14 @@ class State:
             case Version():
                 self.version, self.live_files = event, [*event.files, *filter(None, [self.categories_file])]
                 if event.reason == "replay":
-                    self.left_out, self.lacking = set(), set()
+                    self._trained_afresh(())
             case Requested(request=number, scope=scope):
                 everyone = self.members if scope.token and not self.keys else ()
                 asked = everyone if event.asked is None else tuple(event.asked)
                 redone = self.requests[number].redone if number in self.requests else None
-                stated = event.reference, event.received
+                stated, listed = (event.reference, event.received), (asked, (*event.copies,))
                 self.requests[number] = Request(
-                    number, scope, *stated, "pending", asked, (*event.copies,), redone
+                    number, scope, *stated, "pending", *listed, redone, event.ids, event.site_reference
                 )
             case Copies():
                 self._amend(event.request, copies=(*self.requests[event.request].copies, *event.copies))
@@ -173,6 +200,13 @@ class State:
                 self.book = self.book.without(scope.classes, event.spellings)
                 self.erasures += event.categories_unchecked is not None
                 self.categories_unchecked = event.categories_unchecked is not False
+            case NothingErased():
+                # Only a list that the sites keep leaves them anything to settle.
+                listed_at_sites = self.requests[event.request].scope.token is not None
+                self._amend(
+                    event.request, status="committed" if listed_at_sites else "done", erased_nothing=True
+                )
+                self.categories_unchecked |= listed_at_sites and event.model is None
             case PurgeDone():
                 request = self.requests[event.request]
                 asked = request.asked or tuple(event.confirmed if request.scope.token else ())
@@ -186,6 +220,12 @@ class State:
                     del self.unconfirmed[site]
             case Redefined():
                 self.book = self.book.redefined(event.sources)
+                self.adapted |= event.method == "adapt"
+
+    def _trained_afresh(self, missing_sites: Sequence[str]) -> None:
+        self.left_out = {request.number for request in self.with_status("pending")}
+        self.lacking, self.accepted_changes = set(missing_sites), set()
+        self.adapted = False
 
     def _amend(self, number: int, **changes: Any) -> Request:
         self.requests[number] = replace(self.requests[number], **changes)
@@ -195,7 +235,9 @@ class State:
         return [entry.event for entry in self.entries if isinstance(entry.event, kind)]
 
     def training_rounds(self) -> list[Round]:
-        return [past for past in self.events(Round) if past.purpose == "train"]
+        """Since the last refresh."""
+        rounds = [past for past in self.events(Round) if past.purpose == "train"]
+        return rounds[len(rounds) - len(self.rounds) :]
 
     def with_status(self, *statuses: str) -> list[Request]:
         return [request for request in self.requests.values() if request.status in statuses]

@@ -1,11 +1,63 @@
 """What an erasure did and did not do, in the sentences of its receipt. They follow from the ledger alone."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unfed.store.events import Copies
+from unfed.store.events import Copies, Erased, NothingErased
 from unfed.store.state import Request, State
 
-_MOST_NAMED = 20
+_MOST_NAMED, _MOST_REQUESTS = 20, 5
+
+
+def of(state: State, request: Request) -> list[str]:
+    """Of a request that has been met."""
+    [body] = (
+        entry.body
+        for entry in state.entries
+        if isinstance(entry.event, Erased | NothingErased) and entry.event.request == request.number
+    )
+    return of_nothing_erased(request, body) if request.erased_nothing else statements(state, request, body)
+
+
+def of_all(state: State, numbers: Sequence[int]) -> list[str]:
+    """For the operator, of requests that were met together. What holds for only some of them says which."""
+    said: dict[str, list[int]] = {}
+    for number in numbers:
+        for sentence in of(state, state.requests[number]):
+            said.setdefault(sentence, []).append(number)
+    return [
+        sentence if len(own) == len(numbers) else f"{requests_named(own).capitalize()}: {sentence}"
+        for sentence, own in said.items()
+    ]
+
+
+def of_nothing_erased(request: Request, body: Mapping[str, Any]) -> list[str]:
+    """`body` is that of the request's `no-erasure` entry."""
+    people = request.ids or {}
+    if body["model"] is None:
+        said = ["No model had been trained yet, so none holds anything of these people."]
+    else:
+        where = (
+            f"No site that the request named ({', '.join(request.scope.at)})"
+            if request.scope.at
+            else "No site"
+        )
+        other = " other than those erased before" if people["already_erased"] else ""
+        said = [
+            f"Nobody matched. {where} has trained on a person with one of these ids{other}, or holds one in a file "
+            "that it could read. The model did not change."
+        ]
+    said += _about_the_list(people)
+    if request.scope.people and people["rows_in_files"]:
+        said.append(_rows_remain(people["rows_in_files"]))
+    if people["unmatched"] and not people["in_advance"]:
+        said.append("Data that arrives later under those ids is not barred.")
+    said += [
+        f"The model still descends from site {site}, which left approximately and can't be asked. If they were "
+        f"there, `unfed forget DIR --site {site}` makes that exact."
+        for site in body["residue_sites"]
+    ]
+    return said
 
 
 def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[str]:
@@ -27,12 +79,12 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
                 "The sites' own files, as far as they could be read, no longer held rows of these people."
             )
         else:
-            said.append(
-                f"The erased rows{f' ({count:,})' if count else ''} will never train again, but remain in the sites' "
-                "own files unless their owners delete them. unfed never edits those files."
-            )
+            said.append(_rows_remain(count))
     else:
         said.append("The data of the erased site stays in its own files. unfed never edits those.")
+    if (together := len(erasure.get("requests", ()))) > 1:
+        said.append(f"One {erasure['method']} met {together:,} requests together.")
+    said += erasure.get("side_effects", ())
     if missing := erasure["missing_sites"]:
         said.append(
             f"{erasure['method']} ran without {', '.join(missing)}, as the operator accepted. "
@@ -83,14 +135,36 @@ def purged(erasure: dict[str, Any], purge: dict[str, Any]) -> list[str]:
     return what
 
 
-def _about_the_list(people: dict[str, Any]) -> list[str]:
+def requests_named(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - _MOST_REQUESTS:,} more" if len(numbers) > _MOST_REQUESTS else ""
+    return f"request{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_MOST_REQUESTS]))}{more}"
+
+
+def sat_out(pending: Sequence[Request]) -> list[str]:
+    """The note for a command that trained while those requests were pending."""
+    if len(pending) > 1:
+        named = requests_named([request.number for request in pending]).capitalize()
+        return [f"{named} are still pending, so their data sat out. `unfed forget DIR --pending` meets them."]
+    return [f"Request {one.number} ({one.scope}) is still pending, so its data sat out." for one in pending]
+
+
+def _rows_remain(count: int | None) -> str:
+    return (
+        f"The erased rows{f' ({count:,})' if count else ''} will never train again, but remain in the sites' "
+        "own files unless their owners delete them. unfed never edits those files."
+    )
+
+
+def _about_the_list(people: Mapping[str, Any]) -> list[str]:
     said = []
     if unmatched := people["unmatched"]:
         places = people.get("unmatched_places", [])
         named = ", ".join(map(str, places[:_MOST_NAMED])) + (", …" if len(places) > _MOST_NAMED else "")
         where = f" (in the list's order, no. {named})" if places else ""
+        barred = " They are barred in advance: rows that arrive under them will never train."
         said.append(
             f"{unmatched:,} of the {people['listed']:,} ids matched nobody{where}, and erased nothing."
+            + (barred if people.get("in_advance") else "")
         )
     if earlier := people["already_erased"]:
         said.append(f"{earlier:,} of the ids had been erased before.")
