@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from unfed.data.readers.ids import given_ids, read_ids
-from unfed.errors import RefusedError
 from unfed.protocol.messages import Doubt, FindPeople, Matches
 from unfed.site.dataset import VisibleRows
 from unfed.site.id_hashes import id_hashes
@@ -20,44 +19,30 @@ IdList = Path | tuple[Any, ...] | None
 def entered_people(task: FindPeople, state: SiteState, id_list: IdList) -> IdHashes:
     """The list that the site's operator gave it: with the command, or else with `unfed deploy erase`."""
     if id_list is None:
-        return state.lists.waiting()
+        return state.lists.waiting(task.view.absent_people)
     ids = given_ids(id_list) if isinstance(id_list, tuple) else read_ids(id_list, task.view.schema.id)
     return id_hashes(pl.Series(ids, dtype=pl.String), state.folder.key)
 
 
-def enter_people(state: SiteState, file: Path) -> int:
-    """For an operator: have those people wait for the next request. Returns how many the site has trained on."""
-    manifest, ids = state.manifest(), pl.Series(read_ids(file, state.terms()["data"]["id"]), dtype=pl.String)
-    people, known = id_hashes(ids, state.folder.key), manifest.everyone if manifest else NOBODY
-    if not (count := int(np.isin(people.exact, known.exact).sum())):
-        near = np.isin(people.loose, known.loose).any()
-        raise RefusedError(
-            f"None of the ids in {file} is of a person whom this site has trained on."
-            + (
-                " Some differ from such an id only in letter case, punctuation or leading zeros."
-                if near
-                else ""
-            )
-        )
-    state.lists.add_waiting(people)
-    return count
+def known_people(state: SiteState, in_file: IdHashes, *, shared_ids: bool) -> tuple[IdHashes, IdHashes]:
+    """Those whom the site holds or has trained on and who are not erased; and those who are."""
+    manifest, erased = state.manifest(), state.lists.barred(state.lists.erased(), shared_ids=shared_ids)
+    return IdHashes.join([in_file, manifest.everyone if manifest else NOBODY]).without(erased.exact), erased
 
 
 def match(
     task: FindPeople, state: SiteState, entered: IdHashes, in_file: IdHashes, *, own_list: bool
 ) -> Matches:
-    manifest, lists, shared = state.manifest(), state.lists, task.view.schema.ids == "shared"
-    erased = lists.barred(lists.erased(), shared_ids=shared).exact
-    known = IdHashes.join([in_file, manifest.everyone if manifest else NOBODY]).without(erased)
+    known, erased = known_people(state, in_file, shared_ids=task.view.schema.ids == "shared")
     _, first, group = np.unique(entered.loose, return_index=True, return_inverse=True)
 
     def lists_these(token: str) -> bool:
-        earlier = people.entered if (people := lists.get(token)) else NOBODY
+        earlier = people.entered if (people := state.lists.get(token)) else NOBODY
         return np.array_equal(np.sort(earlier.exact), np.sort(entered.exact))
 
     return Matches(
         listed=np.isin(entered.exact, known.exact),
-        already_erased=np.isin(entered.exact, erased),
+        already_erased=np.isin(entered.exact, erased.exact),
         near=np.isin(entered.loose, known.without(entered.exact).loose),
         spelling_of=first[group],
         rows_in_file=int(np.isin(in_file.exact, entered.exact).sum()),

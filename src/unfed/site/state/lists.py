@@ -1,6 +1,6 @@
 """The lists of people that a site keeps: one for each request, and those that its operator has entered.
 
-A list holds keyed hashes, and no id. A request's list is known by the request's random token.
+A list holds keyed hashes, and no id. It is known by a random token, which an entry hands on to its request.
 """
 
 import base64
@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,6 +92,21 @@ class PeopleList:
         return self.entered[np.any([*self.matched.values()], 0)]
 
 
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """People whom the site's operator has entered, and who wait for the coordinator to erase them."""
+
+    people: IdHashes
+    reference: str
+    received: date | None
+    held_back: Array | None
+    """Of a list given in advance, which ids had not been trained on. Their rows stay out from the start."""
+
+    @property
+    def in_advance(self) -> bool:
+        return self.held_back is not None
+
+
 class Lists:
     def __init__(self, site: str, folder: SiteFolder) -> None:
         self._site, self._folder = site, folder
@@ -108,9 +124,17 @@ class Lists:
     def put(self, token: str, people: PeopleList, *, remember: bool) -> None:
         """A stored list is never replaced. One that is not remembered lasts as long as this object."""
         if token not in self.stored():
-            self._known[token] = people
-            if remember:
-                self._folder.write(f"listed-{token}", people.tensors())
+            self._keep(token, people, remember=remember)
+
+    def put_entry(self, token: str, people: PeopleList, *, remember: bool) -> None:
+        """It replaces a list that a crash left without a request: more of its people may have arrived since."""
+        if not self._folder.file(f"erased-{token}").exists():
+            self._keep(token, people, remember=remember)
+
+    def _keep(self, token: str, people: PeopleList, *, remember: bool) -> None:
+        self._known[token] = people
+        if remember:
+            self._folder.write(f"listed-{token}", people.tensors())
 
     def encrypted(self, token: str, asked: Collection[str]) -> str | None:
         """A copy for the ledger, which only this key opens. `asked` are the sites that the request reached."""
@@ -148,36 +172,69 @@ class Lists:
         elsewhere = [people.anywhere() for people in lists] if shared_ids else []
         return IdHashes.join([*(people.at(self._site) for people in lists), *elsewhere])
 
+    def kept_out(self, *, shared_ids: bool) -> IdHashes:
+        """Those who are erased for good, and those whom the operator has listed before they could train."""
+        held = [
+            entry.people[entry.held_back] for entry in self.entries().values() if entry.held_back is not None
+        ]
+        return IdHashes.join([self.barred(self.erased(), shared_ids=shared_ids), *held])
+
     def anywhere(self, tokens: Iterable[str]) -> IdHashes:
         return IdHashes.join(people.anywhere() for people in self._each(tokens))
 
-    def settle(self, erased: Collection[str], pending: Collection[str], *, shared_ids: bool) -> None:
+    def settle(self, erased: Collection[str], pending: Collection[str]) -> None:
         """Make the lists of `erased` hold for good, and drop those of requests that were withdrawn."""
         folder = self._folder
-        fresh = [token for token in folder.names("listed-") if token in erased]
-        met = [*(people.entered for people in self._each(fresh)), self.barred(erased, shared_ids=shared_ids)]
-        for name, waiting in self._waiting().items():
-            if not len(waiting.without(IdHashes.join(met).exact)):
-                folder.file(name).unlink()
-        for token in fresh:
+        for token in {*folder.names("listed-")} & {*erased}:
             folder.file(f"listed-{token}").replace(folder.file(f"erased-{token}"))
+        for token in {*folder.names("waiting-")} & {*self.erased()}:
+            folder.file(f"waiting-{token}").unlink()
         folder.drop("listed-", keep=pending)
 
-    def add_waiting(self, people: IdHashes) -> None:
-        """People whom the operator has entered, for the coordinator's next request to erase."""
-        self._folder.write(f"waiting-{secrets.token_hex(8)}", people.tensors("people"))
+    def add_waiting(
+        self,
+        people: IdHashes,
+        reference: str | None = None,
+        received: date | None = None,
+        held_back: Array | None = None,
+    ) -> str:
+        """Make an entry, and return its token."""
+        token, about = (
+            secrets.token_hex(8),
+            {"reference": reference, "received": str(received or date.today())},
+        )
+        tensors = people.tensors("people") | {"about": to_tensor(about)}
+        self._folder.write(
+            f"waiting-{token}", tensors | ({} if held_back is None else {"held_back": held_back})
+        )
+        return token
 
-    def waiting(self) -> IdHashes:
-        return IdHashes.join(self._waiting().values()).distinct()
+    def entries(self) -> dict[str, Entry]:
+        """By token."""
+        read = {token: self._entry(token) for token in self._folder.names("waiting-")}
+        return {token: entry for token, entry in read.items() if entry is not None}
 
-    def clear_waiting(self) -> None:
-        self._folder.drop("waiting-")
+    def waiting(self, recorded: Collection[str] = ()) -> IdHashes:
+        """The people of all entries, but for those that have a request under one of the `recorded` tokens."""
+        entries = self.entries()
+        return IdHashes.join(entries[token].people for token in entries if token not in recorded).distinct()
+
+    def clear_waiting(self, within: IdHashes | None = None) -> None:
+        """Drop every entry, or only those whose people are all `within` that list."""
+        for token, entry in self.entries().items():
+            if within is None or not len(entry.people.without(within.exact)):
+                self._folder.file(f"waiting-{token}").unlink()
 
     def _each(self, tokens: Iterable[str]) -> list[PeopleList]:
         return [people for token in tokens if (people := self.get(token)) is not None]
 
-    def _waiting(self) -> dict[str, IdHashes]:
-        files = {
-            f"waiting-{name}": self._folder.read(f"waiting-{name}") for name in self._folder.names("waiting-")
-        }
-        return {name: IdHashes.from_tensors(tensors, "people") for name, tensors in files.items() if tensors}
+    def _entry(self, token: str) -> Entry | None:
+        if (tensors := self._folder.read(f"waiting-{token}")) is None:
+            return None
+        about = from_tensor(tensors["about"]) if "about" in tensors else {}  # format 1 has only the hashes
+        return Entry(
+            IdHashes.from_tensors(tensors, "people"),
+            about.get("reference") or f"entry-{token[:10]}",
+            date.fromisoformat(about["received"]) if about else None,
+            tensors.get("held_back"),
+        )

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,8 @@ from unfed.site.labelling import without_labels
 from unfed.site.state.features import FeatureCache
 from unfed.site.state.folder import KEY_ID, SiteFolder, from_tensor, to_tensor
 from unfed.site.state.lists import IdHashes, Lists
+
+_STAGED = "staged-"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +65,20 @@ class SiteState:
             tensors["seals"], tensors["labels"], names, next(people), next(people), KEY_ID in tensors
         )
 
-    def save_manifest(self, manifest: TrainingManifest) -> None:
+    def save_manifest(self, manifest: TrainingManifest, refresh: str | None = None) -> None:
+        """Under the token of a `refresh`, it waits beside the present one until a purge names that token."""
         rows = {
             "seals": manifest.keyed_row_hashes,
             "labels": manifest.labels,
             "label_names": to_tensor(manifest.label_names),
         }
         people = manifest.people.tensors("people") | manifest.former_people.tensors("former_people")
-        self.folder.write("roster", rows | people)
+        self.folder.write("roster" if refresh is None else f"{_STAGED}{refresh}", rows | people)
+
+    def staged_manifests(self, refreshes: Collection[str]) -> list[Path]:
+        """Those that wait under any of these tokens."""
+        names = self.folder.names(_STAGED)
+        return [self.folder.file(f"{_STAGED}{token}") for token in names if token in refreshes]
 
     def erasures_known(self) -> int:
         """How many erasures the ledger held when this state was last brought into line with it."""
@@ -121,7 +130,10 @@ class SiteState:
             return had
         personal_model = folder.drop("personal-")
         folder.drop(".")  # drafts that a crash left behind
-        self.lists.settle(order.erased_people, order.pending_people, shared_ids=order.shared_ids)
+        for staged in self.staged_manifests(order.refreshes):
+            staged.replace(folder.file("roster"))
+        folder.drop(_STAGED)  # of refreshes that were never committed
+        self.lists.settle(order.erased_people, order.pending_people)
         row_hashes = self._prune_manifest(order)
         if self.features.path.exists():
             manifest = self.manifest()
