@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from unfed.api.arguments import depth
-from unfed.cli import options, results
+from unfed.cli import options, requests, results
 from unfed.cli.command import command
 from unfed.cli.options import AcceptChanged, AcceptMissing, DryRun, Folder, Ids, Set, Yes
 from unfed.cli.terminal import Terminal
@@ -40,6 +40,15 @@ def forget(
     ids: Ids = None,
     at: At = None,
     waiting: Waiting = False,
+    pending: Annotated[
+        bool, Option("--pending", help="Meet all recorded requests at once, with a receipt for each.")
+    ] = False,
+    later: Annotated[
+        bool, Option("--later", help="Only record the request. Its data stops training at once.")
+    ] = False,
+    in_advance: Annotated[
+        bool, Option("--in-advance", help="With --ids: also bar those that match nobody yet.")
+    ] = False,
     method: Annotated[
         str, Option(metavar="M", help="auto, standby, retrain, or an approximate method.")
     ] = "auto",
@@ -65,7 +74,7 @@ def forget(
     """Erase sites, classes or people from the model, and purge all that descends from them."""
 
     def confirm(plan: Erasure) -> bool:
-        results.show_plan(screen, plan)
+        requests.show_plan(screen, plan)
         return screen.confirm("This can't be undone. Go ahead?", yes)
 
     try:
@@ -75,6 +84,9 @@ def forget(
             ids=ids,
             at=at or (),
             waiting=waiting,
+            pending=pending,
+            later=later,
+            in_advance=in_advance,
             audit=depth(audit),
             method=method,
             dry_run=dry_run,
@@ -91,7 +103,7 @@ def forget(
         if stopped.erasure.after is not None:
             results.show_figures(screen, stopped.erasure)
         raise
-    screen.result(erasure, results.show_plan if dry_run else results.show_erasure)
+    screen.result(erasure, requests.show_plan if dry_run else requests.show_outcome)
 
 
 @command

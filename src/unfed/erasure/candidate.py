@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from unfed.coordinator.enrolment import Accept
 from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.lanes import Lane
 from unfed.coordinator.session import Session
@@ -31,9 +32,10 @@ class Candidate:
     seconds: float
 
 
-def open_context(session: Session, scope: Scope) -> tuple[Context, dict[str, SiteStatus]]:
-    """The context, and how every member's data stands."""
-    version, view, files = session.version, session.view(scope), session.store.files
+def open_context(session: Session, scope: Scope, accept: Accept) -> tuple[Context, dict[str, SiteStatus]]:
+    """The context, and how every member's data stands. Rows that changed are left out, unless they are accepted."""
+    version, files = session.version, session.store.files
+    view = session.view(scope, as_trained=not accept.changed)
     statuses = survey(session, view, session.state.members)
     cohort = cohort_of(session, view, statuses, session.book.without(scope.classes).classes)
 
@@ -56,7 +58,11 @@ def open_context(session: Session, scope: Scope) -> tuple[Context, dict[str, Sit
 
 def descends(stored: Stored, scope: Scope) -> bool:
     """Whether a stored model may owe anything to the data in `scope`. Only of sites is the opposite ever known."""
-    return not scope.sites or not set(scope.sites).isdisjoint(stored.sites)
+    return (
+        bool(scope.classes or scope.tokens)
+        or not scope.sites
+        or not set(scope.sites).isdisjoint(stored.sites)
+    )
 
 
 def untouched_by(scope: Scope, session: Session) -> Stored | None:
@@ -68,8 +74,10 @@ def untouched_by(scope: Scope, session: Session) -> Stored | None:
 
 def require_rows(context: Context) -> None:
     if not context.cohort.sites:
+        changed = context.cohort.view.as_trained and context.cohort.changes
         raise RefusedError(
             f"Without {context.scope} no site has rows to train on, so there would be no model."
+            + (" Rows that changed are left out: pass --accept-changed to use them." if changed else "")
         )
 
 

@@ -1,8 +1,10 @@
 """Who is meant by a list of ids. Doubt stops the request before anything is recorded."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from unfed.errors import InputError, RefusedError, unknown
 from unfed.protocol.messages import FindPeople, ListPeople, Matches
 from unfed.runtime.tensors import Array
 from unfed.store.events import Scope
+from unfed.store.state import State
 
 _MOST_PLACES = 1000
 
@@ -31,6 +34,33 @@ class People:
     """The first thousand of the ids that matched nobody, by their places in the list, counted from 1."""
     kept_elsewhere: int = 0
     """Ids that also occur at a site which `--at` did not name."""
+    in_advance: bool = False
+    """Whether the ids that matched nobody are barred too."""
+
+    @property
+    def matched(self) -> int:
+        return self.listed - self.unmatched - self.already_erased
+
+    def __add__(self, other: "People") -> "People":
+        """Of two lists, so without the places."""
+        return People(
+            self.listed + other.listed,
+            self.unmatched + other.unmatched,
+            self.already_erased + other.already_erased,
+            dict(Counter(self.still_in_files) + Counter(other.still_in_files)),
+            kept_elsewhere=self.kept_elsewhere + other.kept_elsewhere,
+            in_advance=self.in_advance or other.in_advance,
+        )
+
+    def for_the_record(self) -> dict[str, Any]:
+        """By site, and beside the reference, the rows would say where a person was a client."""
+        record = asdict(self)
+        rows = sum(record.pop("still_in_files").values())
+        return record | {"rows_in_files": rows}
+
+    @classmethod
+    def from_the_record(cls, record: Mapping[str, Any]) -> "People":
+        return cls(**{name: value for name, value in record.items() if name != "rows_in_files"})
 
 
 @dataclass(frozen=True)
@@ -52,44 +82,62 @@ class Search:
         return tuple(sorted({copy for reply in replies.values() for copy in reply.copies.values()}))
 
 
-def find_people(session: Session, at: Sequence[str]) -> tuple[Scope, People, Search | None]:
-    """There is no search to record where the list is that of a pending request."""
+def find_people(
+    session: Session, at: Sequence[str], *, in_advance: bool = False
+) -> tuple[Scope, People, Search | None]:
+    """There is no search to record where the list is that of a pending request, or bars nobody.
+
+    In that last case the scope has no token.
+    """
     state, schema = session.state, session.settings.data
-    if schema.id is None:
-        raise RefusedError(
-            "This project has no id column, so it can't tell whose rows are whose. "
-            "People can be erased from a project that was started with `unfed init --id COLUMN`."
-        )
     token, at = secrets.token_hex(8), tuple(sorted({*at}))
-    everywhere = ask(session, token, _sites(session, at))
+    everywhere = ask(session, token, searchable_sites(session, at))
     own = own_lists(everywhere)
     if own and at:
         raise InputError("--at goes with --ids. With --waiting, each site's list is its own already.")
     replies = {site: reply for site, reply in everywhere.items() if not at or site in at}
-    people = _tally(replies, everywhere)
+    people = replace(_tally(replies, everywhere), in_advance=in_advance)
     if not people.listed:
         raise RefusedError(
             "No site that answered has people waiting to be erased. "
             "A site's operator enters them with `unfed deploy erase`."
         )
-    for pending in state.scopes("pending"):
-        if pending.at == at and (all if own else any)(pending.token in r.same_as for r in replies.values()):
-            return pending, people, None
+    for pending in state.with_status("pending"):
+        same_list = (all if own else any)(pending.scope.token in reply.same_as for reply in replies.values())
+        barred_ahead = bool(pending.ids and pending.ids["in_advance"])
+        # A recorded list bars those who matched at the time, so one that now means more is a new request.
+        covered = barred_ahead or (
+            not in_advance and (pending.ids is None or people.unmatched >= pending.ids["unmatched"])
+        )
+        if same_list and pending.scope.at == at and covered:
+            return pending.scope, replace(people, in_advance=barred_ahead), None
 
     if not schema.exact_ids:
         _refuse_near_matches(replies)
     if not (own or at or schema.ids == "shared"):
+        if in_advance and len(replies) > 1:
+            raise RefusedError(
+                "Nothing was erased. An id that is barred in advance at every site may come to be a stranger's at "
+                "one of them.\nSay whose people are meant with --at SITE."
+                + ("" if schema.ids else f" Or settle it for good: {HOW_IDS_ARE_MEANT}")
+            )
         refuse_namesakes(replies, decided=schema.ids is not None)
-    meant = {site: reply.listed.astype(bool) for site, reply in replies.items()}
-    again = not any(flags.any() for flags in meant.values())
-    if again and not (people.already_erased and any(scope.token for scope in state.residue)):
-        raise _nobody(session, people, at)
-    if again:
-        meant = {site: reply.already_erased.astype(bool) for site, reply in replies.items()}
+    again = makes_exact(state, people)
+    meant = {
+        site: np.where(reply.already_erased, again, reply.listed.astype(bool) | in_advance)
+        for site, reply in replies.items()
+    }
+    if not any(flags.any() for flags in meant.values()):
+        return Scope(at=at), people, None
     search = Search(token, everywhere, meant, only_there=bool(at))
     search.list_at_sites(session, remember=False)
     count = _count(replies, meant, schema, named=bool(at))
     return Scope(token=token, people=count, again=again, at=at), people, search
+
+
+def makes_exact(state: State, people: People) -> bool:
+    """Whether a list asks again for people whom the model may have forgotten only approximately."""
+    return not people.matched and people.already_erased > 0 and any(scope.token for scope in state.residue)
 
 
 def ask(session: Session, token: str, sites: Iterable[str]) -> dict[str, Matches]:
@@ -118,7 +166,13 @@ def _count(replies: Mapping[str, Matches], meant: Mapping[str, Array], schema: S
     return int(np.max(spellings, 0).sum())
 
 
-def _sites(session: Session, at: Sequence[str]) -> set[str]:
+def searchable_sites(session: Session, at: Sequence[str]) -> set[str]:
+    """All that may hold people. Those that `at` names must be among them."""
+    if session.settings.data.id is None:
+        raise RefusedError(
+            "This project has no id column, so it can't tell whose rows are whose. "
+            "People can be erased from a project that was started with `unfed init --id COLUMN`."
+        )
     sites = {*session.state.members, *session.settings.sites} - session.state.erased_sites
     for site in at:
         if site in session.state.erased_sites:
@@ -176,17 +230,3 @@ def refuse_namesakes(replies: Mapping[str, Matches], *, decided: bool) -> None:
 
 def _first(flags: Array) -> str:
     return f" (first, no. {flags.argmax() + 1:,} on the list)"
-
-
-def _nobody(session: Session, people: People, at: Sequence[str]) -> RefusedError:
-    known = f" {people.already_erased} of them are already erased." if people.already_erased else ""
-    return RefusedError(
-        f"None of the {people.listed} ids matches a person at {', '.join(at) or 'any site'}, so nothing was "
-        f"changed.{known}"
-        + "".join(
-            f" The model still descends from site {site}, which left approximately: if they were there, "
-            f"`unfed forget DIR --site {site}` makes that exact."
-            for scope in session.state.residue
-            for site in scope.sites
-        )
-    )

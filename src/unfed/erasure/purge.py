@@ -20,14 +20,17 @@ def purge_sites(session: Session) -> None:
 
 
 def finish(session: Session) -> None:
-    for request in session.state.with_status("committed"):
-        session.store.sweep(session.state)
-        gone = {site for scope in session.state.scopes("done") for site in scope.sites}
-        replies = order_purge(session, sites := _sites(session, {*request.scope.sites} - gone))
+    """One order to each site covers all the requests that are committed."""
+    state = session.state
+    if committed := state.with_status("committed"):
+        session.store.sweep(state)
+        gone = {site for scope in state.scopes("done") for site in scope.sites}
+        leavers = {site for request in committed for site in request.scope.sites} - gone
+        replies = order_purge(session, sites := _sites(session, leavers))
         personal = [site for site, reply in replies.items() if reply.personal_model]
-        hashes = any(reply.row_hashes for reply in replies.values())
-        session.commit(PurgeDone(request.number, [*replies], sorted(sites - {*replies}), personal, hashes))
-    receipts.issue_missing(session.store, session.state)
+        hashes, missed = any(reply.row_hashes for reply in replies.values()), sorted(sites - {*replies})
+        session.commit(*(PurgeDone(one.number, [*replies], missed, personal, hashes) for one in committed))
+    receipts.issue_missing(session.store, state)
 
 
 def _sites(session: Session, leavers: Iterable[str]) -> set[str]:

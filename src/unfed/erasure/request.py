@@ -9,6 +9,7 @@ from unfed.audit.utility import Utility
 from unfed.coordinator.enrolment import Accept
 from unfed.erasure.people import People
 from unfed.errors import InputError
+from unfed.protocol.messages import Changes
 from unfed.runtime.notebook import Shown
 
 Depth = Literal["quick", "full"]
@@ -28,8 +29,15 @@ class ForgetOptions:
     reference: str | None = None
     received: str | None = None
     dry_run: bool = False
+    later: bool = False
+    """Only record the request."""
 
     def __post_init__(self) -> None:
+        if self.later and (self.method != "auto" or self.audit != "quick" or self.override or self.fallback):
+            raise InputError(
+                "--later only records the request. Give --method, --audit, --override and --fallback to "
+                "`unfed forget DIR --pending`."
+            )
         if self.override is not None and not (isinstance(self.override, str) and self.override.strip()):
             raise InputError("--override needs a reason, which goes on the record.")
         if self.received is not None and self.received > date.today().isoformat():
@@ -38,9 +46,12 @@ class ForgetOptions:
 
 @dataclass(frozen=True)
 class Erasure(Shown):
-    status: Literal["planned", "stopped", "done"]
+    """What one command did for its requests, or would do."""
+
+    status: Literal["planned", "queued", "stopped", "done"]
     scope: str
     method: str
+    """It is "none" where the model stays as it is."""
     exact: bool
     reason: str
     purged: list[str]
@@ -48,7 +59,15 @@ class Erasure(Shown):
     people: People | None = None
     missing_sites: list[str] = field(default_factory=list)
     """Members that the method had to do without. A retrain then holds nothing of them either."""
+    changes: dict[str, Changes] = field(default_factory=dict)
+    """The rows that changed since training, by site. The method leaves them out, unless they were accepted."""
+    side_effects: list[str] = field(default_factory=list)
+    """All that it changes beside what it erases."""
     request: int | None = None
+    """The first of `requests`."""
+    requests: list[int] = field(default_factory=list)
+    due: str | None = None
+    """The day by which the requests that it queued must be met."""
     seconds: float | None = None
     rounds: int | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -61,4 +80,6 @@ class Erasure(Shown):
     objections: list[str] = field(default_factory=list)
     """Why the check stopped the result, or would have but for the override."""
     receipt: str | None = None
+    """The first of `receipts`."""
+    receipts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

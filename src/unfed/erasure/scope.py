@@ -1,28 +1,65 @@
 """From what the user asked for to the scope of a request."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from unfed.coordinator.session import Session
-from unfed.coordinator.site_state import catch_up
 from unfed.data.parsing.labels import label_key
-from unfed.erasure.people import People, Search, find_people
+from unfed.erasure.people import find_people
 from unfed.errors import InputError, RefusedError, unknown
 from unfed.store.events import Scope
 
 
-def resolve(
+@dataclass(frozen=True)
+class _Joint(Scope):
+    """What several requests erase together. The ledger holds only their own scopes."""
+
+    lists: tuple[str, ...] = ()
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        return self.lists
+
+    def __str__(self) -> str:
+        parts = Scope(sites=self.sites), Scope(classes=self.classes), Scope(people=self.people)
+        return " and ".join(str(part) for part in parts if part != Scope()) or str(Scope())
+
+
+def together(scopes: Sequence[Scope]) -> Scope:
+    if len(scopes) == 1:
+        return scopes[0]
+    return _Joint(
+        sites=tuple(sorted({site for scope in scopes for site in scope.sites})),
+        classes=tuple(dict.fromkeys(name for scope in scopes for name in scope.classes)),
+        people=sum(scope.people for scope in scopes),
+        again=any(scope.again for scope in scopes),
+        lists=tuple(token for scope in scopes for token in scope.tokens),
+    )
+
+
+def to_rehearse(
     session: Session, sites: Sequence[str], classes: Sequence[str], ids: bool, at: Sequence[str]
-) -> tuple[Scope, People | None, Search | None]:
+) -> Scope:
     if sum(map(bool, (sites, classes, ids))) != 1:
         raise InputError("Say what to erase with one of --site, --class and --ids.")
     if at and not ids:
         raise InputError("--at says whose people --ids lists. To erase a whole site, use --site.")
     session.version  # noqa: B018  refuses where nothing is trained yet
-    catch_up(session)
-    if ids:
-        return find_people(session, at)
+    if not ids:
+        return named(session, sites, classes)
+    scope, people, _ = find_people(session, at)
+    if scope.token is None:
+        raise RefusedError(
+            f"None of the {people.listed} ids matches a person at {', '.join(at) or 'any site'}, "
+            "so there is nothing to rehearse."
+        )
+    return scope
+
+
+def named(session: Session, sites: Sequence[str], classes: Sequence[str]) -> Scope:
+    """Of sites, or else of classes."""
     known = _unfinished(session, sites, classes)
-    return known or (_sites(session, sites) if sites else _classes(session, classes)), None, None
+    return known or (_sites(session, sites) if sites else _classes(session, classes))
 
 
 def class_named(name: str, classes: Sequence[str]) -> str:

@@ -1,28 +1,27 @@
-"""One erasure: record the request, compute, check, commit, purge."""
+"""One erasure, for one request or many: record them, compute, check, commit, purge."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from unfed.coordinator.enrolment import known_by, record_acceptance, require_data
 from unfed.coordinator.reentry import spellings
 from unfed.coordinator.session import Session
-from unfed.coordinator.terms import fix_ids
-from unfed.erasure import categories, purge
+from unfed.erasure import categories, purge, queue
 from unfed.erasure.candidate import Candidate, descends, open_context, require_rows, successor
 from unfed.erasure.check import Checker
 from unfed.erasure.choice import choose
-from unfed.erasure.context import Context
+from unfed.erasure.context import Context, Method
+from unfed.erasure.intake import Intake
 from unfed.erasure.methods import METHODS
-from unfed.erasure.people import People, Search
 from unfed.erasure.request import Erasure, ForgetOptions
+from unfed.erasure.side_effects import side_effects
 from unfed.erasure.wording import doomed, emptied_classes, gone, notes_after, notes_before, way_forward
 from unfed.errors import RefusedError, StoppedError
 from unfed.runtime.account import account
 from unfed.store import receipts, statements
 from unfed.store.events import Acceptance, Erased, Policy, PurgeDone, Scope, Stop, Withdrawal, as_body
-from unfed.store.ledger import now
 from unfed.store.state import Request
 from unfed.targets.metrics import doubts
 from unfed.training import personal
@@ -30,18 +29,16 @@ from unfed.training.rounds import playing_alone
 
 
 def forget(
-    session: Session,
-    scope: Scope,
-    people: People | None,
-    search: Search | None,
-    options: ForgetOptions,
-    confirm: Callable[[Erasure], bool],
+    session: Session, intake: Intake, options: ForgetOptions, confirm: Callable[[Erasure], bool]
 ) -> Erasure:
     if (fault := receipts.signing_key_fault(session.store)) is not None:
         raise RefusedError(fault)
-    context, statuses = open_context(session, scope)
+    if options.later or not (requests := intake.for_the_model):
+        return queue.without_training(session, intake, options, confirm)
+    scope, numbers = intake.scope, [request.number for request in requests]
+    context, statuses = open_context(session, scope, options.accept)
     view = context.cohort.view
-    method, reason = choose(options.method, context, session.state.training_seconds)
+    method, reason = _choose(session, options.method, context, requests)
     trains = method.uses_data or options.audit == "full"
     accepted = require_data(session, view, statuses, options.accept) if trains else Acceptance()
     if trains:
@@ -54,28 +51,31 @@ def forget(
         method.exact,
         reason,
         doomed(session, scope, method),
-        people,
+        intake.people,
         missing_sites=[*accepted.missing] if method.uses_data else [],
-        notes=notes_before(context, method, unheld),
+        changes=context.cohort.changes if method.uses_data else {},
+        side_effects=side_effects(session, context, method, numbers),
+        notes=[*intake.notes, *notes_before(context, method, unheld)],
     )
     if options.dry_run:
         return plan
     if not confirm(plan):
         raise RefusedError("Nothing was erased.")
 
-    number = _record_request(session, scope, search, options)
+    queue.record(session, intake, *_policies(session, numbers))
     record_acceptance(session, view, accepted)
-    checker, plan = Checker(context, options.audit), replace(plan, request=number)
+    checker, plan = Checker(context, options.audit), replace(plan, request=numbers[0], requests=numbers)
     result, erasure = checker.run(method, plan)
     if result is None or (erasure.objections and options.override is None):
-        session.commit(Stop(_record(erasure)))
+        session.commit(*(Stop(_record(erasure, request)) for request in requests))
         if not options.fallback:
             raise StoppedError(way_forward(erasure, result is not None), replace(erasure, status="stopped"))
         context.cohort.journal.clear()
+        retrain = METHODS["retrain"]
         reason = f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}."
-        result, erasure = checker.run(
-            METHODS["retrain"], replace(plan, method="retrain", exact=True, reason=reason)
-        )
+        effects = side_effects(session, context, retrain, numbers)
+        plan = replace(plan, method="retrain", exact=True, reason=reason, side_effects=effects)
+        result, erasure = checker.run(retrain, plan)
         assert result is not None
 
     record = _commit(session, context, result, erasure, options, unheld)
@@ -83,16 +83,10 @@ def forget(
     purge.finish(session)
     purged = statements.purged(record, as_body(session.state.events(PurgeDone)[-1]))
     personal.refresh(session)
-    notes = notes_after(session, scope, erasure, statuses)
-    notes += statements.statements(session.state, session.state.requests[number], record)
+    notes = [*intake.notes, *notes_after(session, scope, erasure, statuses)]
+    notes += statements.of_all(session.state, [request.number for request in intake.requests])
     notes += doubts(erasure.after.pooled if erasure.after else None)
-    return replace(
-        erasure,
-        status="done",
-        purged=purged,
-        receipt=str(receipts.path(session.store, number)),
-        notes=notes,
-    )
+    return queue.with_receipts(session, replace(erasure, status="done", purged=purged, notes=notes), intake)
 
 
 def withdraw(session: Session, number: int) -> Scope:
@@ -117,26 +111,24 @@ def withdraw(session: Session, number: int) -> Scope:
     return scope
 
 
-def _record_request(session: Session, scope: Scope, search: Search | None, options: ForgetOptions) -> int:
-    """Put the request in the ledger, or take up the pending one, with the policy that will judge it."""
-    state = session.state
-    pending = next((request for request in state.with_status("pending") if request.scope == scope), None)
-    request = pending or Request(len(state.requests) + 1, scope, None, now())
-    request = replace(
-        request,
-        reference=options.reference or request.reference,
-        received=options.received or request.received,
+def _choose(session: Session, name: str, context: Context, requests: Sequence[Request]) -> tuple[Method, str]:
+    """Only training afresh erases data of several kinds at once."""
+    scope = context.scope
+    if sum(map(bool, (scope.sites, scope.classes, scope.tokens))) == 1:
+        return choose(name, context, session.state.training_seconds)
+    able = [method for method in (METHODS["refit"], METHODS["retrain"]) if method.lacks(context) is None]
+    for method in able:
+        if name in ("auto", method.name):
+            return method, f"One {method.name} meets all {len(requests):,} requests exactly."
+    raise RefusedError(
+        f"{name} can't erase {scope} at once. These can: {', '.join(method.name for method in able)}."
     )
-    if search is not None:
-        request = replace(
-            request, asked=(*search.replies,), copies=search.list_at_sites(session, remember=True)
-        )
+
+
+def _policies(session: Session, numbers: Sequence[int]) -> list[Policy]:
     policy = session.settings.audit
     digest = hashlib.sha256(policy.model_dump_json().encode()).hexdigest()
-    events = fix_ids(session.settings, state) if scope.token or state.people_requests() else []
-    events += [] if request == pending else [request.event]
-    session.commit(*events, Policy(request.number, digest, policy.model_dump()))
-    return request.number
+    return [Policy(number, digest, policy.model_dump()) for number in numbers]
 
 
 def _commit(
@@ -147,10 +139,11 @@ def _commit(
     options: ForgetOptions,
     unheld: categories.Places | None,
 ) -> dict[str, Any]:
-    """Returns the erasure's entry."""
-    assert erasure.request is not None
+    """One entry for each request, and one version for them all. Returns the first entry."""
     old, outcome = session.version, replace(result.outcome, model=result.model)
-    new = successor(session, context, outcome, f"request {erasure.request}", [erasure.request])
+    first, *others = erasure.requests
+    reason = f"request {first}" + (f" and {len(others):,} more" if others else "")
+    new = successor(session, context, outcome, reason, erasure.requests)
     if new.model.file == old.model.file and not descends(old.model, context.scope):
         new = replace(new, model=old.model, kept=old.kept)
     standbys = {
@@ -159,36 +152,41 @@ def _commit(
         if site not in context.scope.sites and not descends(stored, context.scope)
     }
     new = replace(new, standbys=standbys)
-    scope, state, purged = context.scope, session.state, {*old.files} - {*new.files}
-    paths = [digest for site in scope.sites for digest in known_by(session, site, context.cohort.statuses)]
-    erased = Erased(
-        _record(replace(erasure, purged=gone(old, purged))),
-        erasure.request,
-        erasure.method,
-        erasure.missing_sites,
-        override=options.override if erasure.objections else None,
-        model_before=old.model.file,
-        model_after=new.model.file,
-        purged_files=sorted(purged),
-        paths=[*paths, *(state.requests[erasure.request].redone or {}).get("paths", ())],
-        spellings=spellings(session.settings, state, scope),
-        labels=[label for label, name in session.book.classes_of.items() if name in scope.classes],
-        classes_emptied=len(emptied_classes(context)),
-        categories_erased=sum(map(len, (unheld or {}).values())),
-        categories_unchecked=unheld is None,
-        masked=session.federation.masked or None,
-        played_alone=(outcome.rounds and playing_alone(context.cohort, context.specs)) or None,
-    )
+    state, purged = session.state, {*old.files} - {*new.files}
+    erasure, emptied = replace(erasure, purged=gone(old, purged)), len(emptied_classes(context))
+
+    def entry(request: Request) -> Erased:
+        scope = request.scope
+        paths = [
+            digest for site in scope.sites for digest in known_by(session, site, context.cohort.statuses)
+        ]
+        return Erased(
+            _record(erasure, request),
+            request.number,
+            erasure.method,
+            erasure.missing_sites,
+            override=options.override if erasure.objections else None,
+            model_before=old.model.file,
+            model_after=new.model.file,
+            purged_files=sorted(purged),
+            paths=[*paths, *(request.redone or {}).get("paths", ())],
+            spellings=spellings(session.settings, state, scope),
+            labels=[label for label, name in session.book.classes_of.items() if name in scope.classes],
+            classes_emptied=emptied,
+            categories_erased=sum(map(len, (unheld or {}).values())),
+            categories_unchecked=unheld is None,
+            masked=session.federation.masked or None,
+            played_alone=(outcome.rounds and playing_alone(context.cohort, context.specs)) or None,
+        )
+
+    erased = [entry(state.requests[number]) for number in erasure.requests]
     names = [categories.record(session.store.files, state, session.settings.data, unheld)] if unheld else []
-    session.commit(*context.cohort.journal, erased, new, *names)
-    return as_body(erased)
+    session.commit(*context.cohort.journal, *erased, new, *names)
+    return as_body(erased[0])
 
 
-def _record(erasure: Erasure) -> dict[str, Any]:
-    record = {
-        name: value for name, value in asdict(erasure).items() if name not in ("status", "receipt", "notes")
-    }
-    # By site, and beside the reference, this would say where a person was a client.
-    if people := record["people"]:
-        people["rows_in_files"] = sum(people.pop("still_in_files").values())
-    return record
+def _record(erasure: Erasure, request: Request) -> dict[str, Any]:
+    """What the ledger keeps of the erasure for one of its requests."""
+    unrecorded = "status", "receipt", "receipts", "due", "notes"
+    record = {name: value for name, value in asdict(erasure).items() if name not in unrecorded}
+    return record | {"request": request.number, "scope": str(request.scope), "people": request.ids}

@@ -9,6 +9,7 @@ from unfed.erasure.context import Context, Method
 from unfed.erasure.request import Erasure
 from unfed.protocol.messages import SiteStatus
 from unfed.store.events import Scope, Version
+from unfed.store.statements import requests_named, sat_out
 from unfed.training.rounds import founders, playing_alone, sampled_without_consent
 
 
@@ -51,7 +52,7 @@ def emptied_classes(context: Context) -> list[str]:
 
 
 def notes_before(context: Context, method: Method, unheld: Places | None) -> list[str]:
-    """All that the erasure would change beside what it erases."""
+    """What else follows from the loss of the erased data."""
     cohort, notes = context.cohort, []
     skipped, sites = founders(context.specs, cohort.sites)
     if skipped and sites and method.exact and method.uses_data:
@@ -82,8 +83,14 @@ def notes_before(context: Context, method: Method, unheld: Places | None) -> lis
 
 def way_forward(erasure: Erasure, has_result: bool) -> str:
     override = ", or with --override REASON to accept this result" if has_result else ""
+    stopped = f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}.\n"
+    if len(erasure.requests) > 1:
+        return (
+            f"{stopped}The data of {requests_named(erasure.requests)} sits out of training, and they stay pending. "
+            f"Run `unfed forget DIR --pending` with --method retrain to erase exactly{override}."
+        )
     return (
-        f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}.\n"
+        f"{stopped}"
         f"Request {erasure.request} stays pending, and its data sits out of training. Run it again with "
         f"--method retrain to erase exactly{override}. `unfed withdraw DIR {erasure.request}` withdraws it."
     )
@@ -99,8 +106,7 @@ def notes_after(
         notes.append(
             f"No erasure reaches an earlier export. Recall those that went to: {', '.join(exports)}."
         )
-    for request in session.state.with_status("pending"):
-        notes.append(f"Request {request.number} ({request.scope}) is still pending, so its data sat out.")
+    notes += sat_out(session.state.with_status("pending"))
     if unheard := [site for site, status in statuses.items() if status.problem and site not in scope.sites]:
         notes.append(f"The figures leave out {', '.join(unheard)}, whose data could not be read.")
     if unconfirmed := sorted(session.state.unconfirmed):

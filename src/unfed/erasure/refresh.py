@@ -1,0 +1,171 @@
+"""`unfed refresh`: train today's members on today's data from round zero, with every erasure kept.
+
+It is one transaction: the old model and the sites' training manifests hold until the new model is committed.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal
+
+from unfed.audit.utility import Utility, assess
+from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.enrolment import Accept, admit, inspect, new_keys
+from unfed.coordinator.evaluation import tuned
+from unfed.coordinator.lanes import Lane, RoundSpec
+from unfed.coordinator.session import Session
+from unfed.coordinator.site_state import catch_up
+from unfed.coordinator.survey import cohort_of
+from unfed.erasure import categories, purge
+from unfed.errors import RefusedError
+from unfed.protocol.messages import Changes, Enrol, SiteStatus
+from unfed.runtime.notebook import Shown
+from unfed.store.events import MAIN, Refreshed, TrainingSettingsSet
+from unfed.store.statements import requests_named, sat_out
+from unfed.targets.metrics import doubts
+from unfed.training import personal, standbys
+from unfed.training.rounds import run_round
+from unfed.training.run import require_training_rows
+from unfed.training.tracking import Tracker
+
+_UNMEASURED_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Refresh(Shown):
+    status: Literal["planned", "done"]
+    rounds: int
+    rows: dict[str, int]
+    """What each site has today, without the rows that are erased or waiting to be."""
+    changes: dict[str, Changes]
+    """At each site, since it last trained. All rows of a site that joins are added."""
+    joining: list[str]
+    missing_sites: list[str]
+    version: int | None = None
+    seconds: float | None = None
+    before: Utility | None = None
+    """The old model on today's holdout rows."""
+    after: Utility | None = None
+    threshold_before: float | None = None
+    threshold: float | None = None
+    standbys: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh], bool] | None) -> Refresh:
+    """Without `confirm` it only plans."""
+    state, old = session.state, session.version
+    catch_up(session)
+    if session.writes and categories.check_again(session):
+        purge.purge_sites(session)
+    accept = Accept(changed=True, missing=accept_missing)
+    statuses, accepted = inspect(session, accept)
+    if offline := [site for site, status in statuses.items() if status.offline and not accept_missing]:
+        raise session.federation.unanswered(offline, "A refresh needs every member, or --accept-missing.")
+    require_training_rows(session, cohort_of(session, session.view(), statuses, session.book.classes))
+    plan = _plan(session, statuses, [*accepted.missing])
+    if confirm is None:
+        return plan
+    if not confirm(plan):
+        raise RefusedError("Nothing was changed.")
+
+    old_model, began = session.load(old.model), time.perf_counter()
+    cohort, joining = admit(session, statuses, accept)
+    cohort, token = replace(cohort, quorum=None), secrets.token_hex(8)
+    session.federation.each(dict.fromkeys(accepted.changed, Enrol(cohort.view, token)), everyone=True)
+    main, spares = _train(session, cohort, plan)
+    seconds = time.perf_counter() - began
+    before, after = assess(cohort, [old_model, model := main.trained()])
+
+    refreshed = Refreshed(
+        token,
+        accepted.changed,
+        {site: asdict(changes) for site, changes in plan.changes.items() if changes},
+        accepted.missing,
+        new_keys(state, {site: statuses[site] for site in accepted.changed}),
+    )
+    settings = TrainingSettingsSet(session.settings.training.model_dump(mode="json"))
+    stored = {site: session.put(lane.trained(), lane.sites) for site, lane in spares.items()}
+    version = replace(session.next_version("refresh", plan.rounds, main), standbys=stored)
+    session.commit(*joining, refreshed, settings, *cohort.journal, version)
+    session.store.sweep(state)
+    purge.purge_sites(session)
+    personal.refresh(session, cohort)
+    two_classes = len(model.classes) == 2
+    return replace(
+        plan,
+        status="done",
+        version=version.number,
+        seconds=seconds,
+        before=before,
+        after=after,
+        threshold_before=old_model.threshold if two_classes else None,
+        threshold=model.threshold if two_classes else None,
+        standbys=sorted(stored),
+        notes=[*cohort.family.notes(cohort), *sat_out(state.with_status("pending")), *doubts(after.pooled)],
+    )
+
+
+def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[str]) -> Refresh:
+    state, settings, incremental = session.state, session.settings.training, session.family.incremental
+    usable = {site: status for site, status in statuses.items() if site not in missing}
+    joining = [site for site in usable if site not in state.members]
+    changes = {
+        site: Changes(added=one.rows) if site in joining else one.changes for site, one in usable.items()
+    }
+    rounds, notes = settings.rounds if incremental else 1, []
+    today, then = settings.model_dump(mode="json"), {**(state.settings or {}), "rounds": len(state.rounds)}
+    if incremental and (
+        edits := [f"{k} {then[k]} → {now}" for k, now in today.items() if then.get(k, now) != now]
+    ):
+        notes.append(f"It trains under today's settings: {', '.join(edits)}.")
+    if unknown := [
+        site for site, one in usable.items() if one.changed and not (one.changes or site in joining)
+    ]:
+        notes.append(f"What changed at {', '.join(unknown)} is not known: its own state is new.")
+    if earlier := sorted(state.accepted_changes & {*usable} if incremental else ()):
+        notes.append(f"The counts leave out the changes that were accepted earlier at {', '.join(earlier)}.")
+    if idle := [site for site, status in usable.items() if not status.training_rows]:
+        notes.append(
+            f"These sites have fewer people to train on than audit.min_group, and sit out: {', '.join(idle)}."
+        )
+    if residue := session.version.model.residue:
+        notes.append(
+            f"The new model owes nothing to the data of {requests_named(residue)}, erased approximately."
+        )
+    if pending := [request.number for request in state.with_status("pending")]:
+        notes.append(
+            f"The data of {requests_named(pending)}, still pending, sits out. "
+            "`unfed forget DIR --pending` purges the rest and writes the receipts."
+        )
+    rows = {site: status.rows for site, status in usable.items()}
+    return Refresh("planned", rounds, rows, changes, joining, missing, notes=notes)
+
+
+def _train(session: Session, cohort: Cohort, plan: Refresh) -> tuple[Lane, dict[str, Lane]]:
+    """The model and its standbys, as a new project's first `train` makes them. The rounds go to the journal."""
+    settings, family = session.settings.training, cohort.family
+    tracked = settings.track and family.incremental
+    # Only a family that fits from nothing can tell which of its kept files still hold.
+    kept = None if family.incremental else session.version.kept
+    memory = family.memory(session.store.files, session.settings.erasure.keep, kept, 1)
+    main, tracker = Lane(MAIN, memory=memory, scored=tracked), Tracker([], None)
+    sites = (
+        standbys.wanted(session, cohort, [*cohort.statuses]) if standbys.can_replay(session, cohort) else []
+    )
+    spares = {site: standbys.new_lane(site) for site in sites}
+    for number in range(1, plan.rounds + 1):
+        cohort.progress("refresh", number - 1, plan.rounds)
+        spec = RoundSpec(number, settings, cohort.sites)
+        entry = run_round(cohort, [main, *spares.values()], spec, "train", everyone=True)
+        if tracked:
+            tracker.note(entry, main.trained())
+        else:
+            cohort.journal.append(entry)
+        if number == plan.rounds or tracker.bytes_held > _UNMEASURED_BYTES:
+            cohort.journal.extend(tracker.measure(cohort))
+    cohort.progress("refresh", plan.rounds, plan.rounds)
+    for lane in (main, *spares.values()):
+        lane.model = tuned(cohort, lane.trained(), lane.present)
+    return main, spares
