@@ -7,9 +7,15 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from deployment.test_gate import Gated
+from changing import (
+    every_family,
+    here_and_deployed,
+    new_project,
+    own_engines_are_deployments,  # noqa: F401
+    receipts,
+)
 from made_up import data_file, entries, id_list, interrupt, project, same, table, tables, trained, write
-from test_refresh import FAMILIES, new_project
+from test_masks import Consortium
 from typer.testing import CliRunner
 
 from unfed import InputError, Project, RefusedError, StoppedError
@@ -17,10 +23,6 @@ from unfed.cli import app
 from unfed.site.entries import enter_people
 from unfed.site.state.site_state import SiteState
 from unfed.store.verification import verify_receipt
-
-
-def receipts(erasure):
-    return [json.loads(Path(path).read_text())["receipt"] for path in erasure.receipts]
 
 
 def days_ago(days):
@@ -36,8 +38,8 @@ def without(frames, ids):
     return {site: frame.filter(~pl.col("person").is_in(ids)) for site, frame in frames.items()}
 
 
-@pytest.mark.parametrize("engine", [None, Gated])
-@pytest.mark.parametrize("kind", FAMILIES)
+@here_and_deployed
+@every_family
 def test_one_retrain_meets_the_queue_as_one_by_one_would(tmp_path, kind, engine):
     frames = tables("abc", classes=3)
     made, one_by_one = (trained(tmp_path / name, frames, engine=engine, model__kind=kind) for name in "pq")
@@ -154,7 +156,7 @@ def test_nobody_matched_gets_a_signed_receipt_and_bars_nobody(tmp_path):
     assert receipts(made.forget(ids=["new-person-0000"], reference="CASE-3"))[0]["ids"]["already_erased"] == 1
 
 
-@pytest.mark.parametrize("engine", [None, Gated])
+@here_and_deployed
 def test_people_listed_in_advance_never_train(tmp_path, engine):
     frames, new = tables("ab"), table("new", 12)
     made = project(tmp_path / "p", frames, engine)
@@ -182,10 +184,10 @@ def test_a_shared_id_listed_in_advance_is_barred_at_a_site_that_joins(tmp_path):
     assert made.refresh().rows["c"] == len(tables("c")["c"]) - 1
 
 
-@pytest.mark.parametrize("kind", FAMILIES)
+@every_family
 def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, kind):
     frames = tables("ab")
-    made = trained(tmp_path / "p", frames, engine=Gated, model__kind=kind)
+    made = trained(tmp_path / "p", frames, engine=Consortium(), model__kind=kind)
     enter(made, "a", ["a-person-0001"], reference="A-1", received=days_ago(40))
     drawn = enter(made, "b", ["b-person-0001", "b-person-0002"], received=days_ago(3))
     enter(made, "a", ["stranger"], reference="A-2", received=days_ago(2))
@@ -208,11 +210,11 @@ def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, kind):
     enter(made, "a", ["a-person-0001"], reference="A-4")
     [again] = receipts(made.forget(waiting=True, pending=True))
     assert (again["reference"], again["ids"]["already_erased"]) == ("A-4", 1)
-    assert len(list(made.folder.glob("state/sites/*/personal-*"))) == 2
+    assert len(list(made.folder.glob("state/sites/*/personal-*"))) == 2  # renewed after the purge
 
 
 def test_an_entry_in_doubt_waits_and_holds_up_no_other(tmp_path):
-    made = trained(tmp_path / "p", tables("ab"), engine=Gated, training__rounds=1)
+    made = trained(tmp_path / "p", tables("ab"), engine=Consortium(), training__rounds=1)
     enter(made, "a", ["a-person-0001", "A-PERSON-2"], reference="unclear")
     with pytest.raises(RefusedError, match="Entry unclear stays waiting"):
         made.forget(waiting=True)
@@ -224,7 +226,7 @@ def test_an_entry_in_doubt_waits_and_holds_up_no_other(tmp_path):
 
 def test_an_entry_at_a_site_that_has_not_trained_keeps_its_people_out_from_the_start(tmp_path):
     frames = tables("ab")
-    made = project(tmp_path / "p", frames, Gated)
+    made = project(tmp_path / "p", frames, Consortium())
     with pytest.raises(RefusedError, match="--in-advance"):
         enter(made, "a", ["a-person-0001"])
     enter(made, "a", ["a-person-0001", "new-person-0000"], in_advance=True, reference="A-1")
@@ -237,10 +239,10 @@ def test_an_entry_at_a_site_that_has_not_trained_keeps_its_people_out_from_the_s
 
 
 def test_an_entry_keeps_its_request_through_a_crash(tmp_path):
-    made = trained(tmp_path / "p", tables("ab"), engine=Gated, training__rounds=1)
+    made = trained(tmp_path / "p", tables("ab"), engine=Consortium(), training__rounds=1)
     enter(made, "a", ["a-person-0001"], reference="A-1")
     with pytest.raises(KeyboardInterrupt):
-        Project(made.folder, engine=Gated, progress=interrupt).forget(waiting=True)
+        Project(made.folder, engine=Consortium(), progress=interrupt).forget(waiting=True)
     assert [(one["request"], one["reference"]) for one in receipts(made.forget(waiting=True))] == [(1, "A-1")]
 
 

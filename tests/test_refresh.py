@@ -1,14 +1,18 @@
 """Data that changes: `refresh` takes it in, and an erasure does not."""
 
-import json
 import shutil
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from deployment.test_gate import Gated
+from changing import (
+    every_family,
+    here_and_deployed,
+    new_project,
+    own_engines_are_deployments,  # noqa: F401
+    receipts,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import data_file, entries, interrupt, same, table, tables, trained, write
@@ -19,7 +23,6 @@ from unfed.protocol.messages import Changes
 from unfed.site.changes import RowHashes, compare
 
 ROW = pl.int_range(pl.len())
-FAMILIES = ["mlp", "closed-form"]
 
 
 def edited(frame):
@@ -30,22 +33,6 @@ def edited(frame):
         x=pl.when(ROW.is_between(25, 27)).then(pl.col("x") + 1).otherwise("x"),
     )
     return pl.concat([frame.slice(5), table("new", 12)])
-
-
-def new_project(made, folder, frames):
-    """With the same schema and settings, on those rows."""
-    paths = write(folder.with_name(f"{folder.name}-data"), frames)
-    folder.mkdir()
-    text = (made.folder / "unfed.toml").read_text()
-    rest = text[text.index("[data]") :]
-    sites = "".join(f"{site} = {json.dumps(str(path))}\n" for site, path in paths.items())
-    (folder / "unfed.toml").write_text(f"format = 2\n[sites]\n{sites}{rest}")
-    (fresh := Project(folder)).train()
-    return fresh
-
-
-def receipt(erasure):
-    return json.loads(Path(erasure.receipt).read_text())["receipt"]
 
 
 def row_hashes(rows):
@@ -75,8 +62,8 @@ def test_without_an_id_only_a_new_label_is_a_correction():
     assert compare(row_hashes(today), row_hashes(then))[1] == Changes(added=2, removed=2, corrected=2)
 
 
-@pytest.mark.parametrize("engine", [None, Gated])
-@pytest.mark.parametrize("kind", FAMILIES)
+@here_and_deployed
+@every_family
 def test_a_refresh_equals_a_new_project_without_all_that_was_erased(tmp_path, kind, engine):
     frames = tables("abc")
     made = trained(tmp_path / "p", frames, engine=engine, model__kind=kind)
@@ -118,8 +105,9 @@ def test_a_refresh_makes_an_approximate_erasure_exact_and_renews_the_standbys(tm
     assert same(made, new_project(made, tmp_path / "q", tables("a")))
 
 
-def test_a_refresh_leaves_out_pending_data_until_it_is_withdrawn(tmp_path):
-    made = trained(tmp_path / "p", tables("abc"))
+@here_and_deployed
+def test_a_refresh_leaves_out_pending_data_until_it_is_withdrawn(tmp_path, engine):
+    made = trained(tmp_path / "p", tables("abc"), engine=engine)
     whole = made.model().to_bytes()
     made.forget(sites="c", later=True)
     made.refresh()
@@ -138,8 +126,8 @@ def test_a_refresh_needs_every_member_unless_that_is_accepted(tmp_path):
     assert same(made, new_project(made, tmp_path / "q", tables("ab")))
 
 
-@pytest.mark.parametrize("engine", [None, Gated])
-@pytest.mark.parametrize("kind", FAMILIES)
+@here_and_deployed
+@every_family
 def test_an_erasure_leaves_out_and_counts_the_rows_that_changed(tmp_path, kind, engine):
     frames = tables("ab")
     made = trained(tmp_path / "p", frames, engine=engine, model__kind=kind)
@@ -148,13 +136,13 @@ def test_an_erasure_leaves_out_and_counts_the_rows_that_changed(tmp_path, kind, 
     erasure = made.forget(ids=["b-person-0000"], confirm=lambda plan: plans.append(plan) or True)
     assert plans[0].changes == {"a": Changes(12, 5, 23)}
     assert "12 new, 5 removed and 23 corrected" in plans[0].side_effects[0]
-    assert receipt(erasure)["changes"] == {"a": {"added": 12, "removed": 5, "corrected": 23}}
-    assert plans[0].side_effects[0] in receipt(erasure)["statements"]
+    assert receipts(erasure)[0]["changes"] == {"a": {"added": 12, "removed": 5, "corrected": 23}}
+    assert plans[0].side_effects[0] in receipts(erasure)[0]["statements"]
     assert same(
         made, new_project(made, tmp_path / "q", {"a": frames["a"].slice(28), "b": frames["b"].slice(1)})
     )
     assert made.refresh(dry_run=True).changes["a"] == Changes(12, 5, 23)
-    if engine:
+    if engine and kind == "mlp":
         assert list(made.folder.glob("state/sites/a/personal-*"))
 
 
@@ -194,7 +182,7 @@ def test_accepted_changes_reach_the_model_at_once_or_are_announced(tmp_path):
     )
 
     longer.train(accept_changed=True, settings={"training.rounds": 5})
-    said = receipt(longer.forget(ids=["b-person-0000"]))["statements"]
+    said = receipts(longer.forget(ids=["b-person-0000"]))[0]["statements"]
     assert "also takes in the changed data of a" in " ".join(said)
     assert longer.forget(ids=["b-person-0001"], dry_run=True).side_effects == []
 

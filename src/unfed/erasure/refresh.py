@@ -11,6 +11,7 @@ from typing import Literal
 
 from unfed.audit.utility import Utility, assess
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.consent import kept_level, require_consent
 from unfed.coordinator.enrolment import Accept, admit, inspect, new_keys
 from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.lanes import Lane, RoundSpec
@@ -63,7 +64,9 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
     statuses, accepted = inspect(session, accept)
     if offline := [site for site, status in statuses.items() if status.offline and not accept_missing]:
         raise session.federation.unanswered(offline, "A refresh needs every member, or --accept-missing.")
-    require_training_rows(session, cohort_of(session, session.view(), statuses, session.book.classes))
+    able = cohort_of(session, session.view(), statuses, session.book.classes)
+    require_consent(able, session.settings)
+    require_training_rows(session, able)
     plan = _plan(session, statuses, [*accepted.missing])
     if confirm is None:
         return plan
@@ -149,7 +152,7 @@ def _train(session: Session, cohort: Cohort, plan: Refresh) -> tuple[Lane, dict[
     tracked = settings.track and family.incremental
     # Only a family that fits from nothing can tell which of its kept files still hold.
     kept = None if family.incremental else session.version.kept
-    memory = family.memory(session.store.files, session.settings.erasure.keep, kept, 1)
+    memory = family.memory(session.store.files, kept_level(cohort, session.settings), kept, 1)
     main, tracker = Lane(MAIN, memory=memory, scored=tracked), Tracker([], None)
     sites = (
         standbys.wanted(session, cohort, [*cohort.statuses]) if standbys.can_replay(session, cohort) else []

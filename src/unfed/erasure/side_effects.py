@@ -27,9 +27,8 @@ def side_effects(session: Session, context: Context, method: Method, numbers: Co
 
 
 def _left_out(site: str, changes: Changes) -> str:
-    moves = (
-        " The model no longer learns from the last two kinds." if changes.removed or changes.corrected else ""
-    )
+    lost = changes.removed or changes.corrected
+    moves = " The model loses what it had learned from the removed and corrected ones." if lost else ""
     return (
         f"At {site}, the rows that changed since training are left out: {_counts(changes)}.{moves} "
         "`unfed refresh` trains on today's data."

@@ -115,7 +115,8 @@ def _choose(session: Session, name: str, context: Context, requests: Sequence[Re
     """Only training afresh erases data of several kinds at once."""
     scope = context.scope
     if sum(map(bool, (scope.sites, scope.classes, scope.tokens))) == 1:
-        return choose(name, context, session.state.training_seconds)
+        method, reason = choose(name, context, session.state.training_seconds)
+        return method, reason + (f" It meets all {len(requests):,} requests at once." if requests[1:] else "")
     able = [method for method in (METHODS["refit"], METHODS["retrain"]) if method.lacks(context) is None]
     for method in able:
         if name in ("auto", method.name):

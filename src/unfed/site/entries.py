@@ -75,7 +75,7 @@ class Lookup:
             people[np.isin(people.loose, entered.loose) | np.isin(people.exact, entered.exact)]
             for people in (*known_people(state, in_file, shared_ids=shared_ids), in_file)
         )
-        return cls(entries, known, known.without(entered.exact), erased, in_file)
+        return cls(entries, known, known.without(entered.exact), erased, in_file.without(erased.exact))
 
     def tally(self, token: str) -> WaitingEntry:
         entry = self.entries[token]

@@ -45,7 +45,7 @@ def match(
         already_erased=np.isin(entered.exact, erased.exact),
         near=np.isin(entered.loose, known.without(entered.exact).loose),
         spelling_of=first[group],
-        rows_in_file=int(np.isin(in_file.exact, entered.exact).sum()),
+        rows_in_file=int(np.isin(in_file.exact, entered.without(erased.exact).exact).sum()),
         same_as=tuple(filter(lists_these, task.view.absent_people)),
         own_list=own_list,
     )

@@ -22,9 +22,12 @@ def of(state: State, request: Request) -> list[str]:
 def of_all(state: State, numbers: Sequence[int]) -> list[str]:
     """For the operator, of requests that were met together. What holds for only some of them says which."""
     said: dict[str, list[int]] = {}
-    for number in numbers:
-        for sentence in of(state, state.requests[number]):
-            said.setdefault(sentence, []).append(number)
+    for request in (state.requests[number] for number in numbers):
+        own_rows = _rows_remain((request.ids or {}).get("rows_in_files"))
+        for sentence in of(state, request):
+            # Each receipt has its own count. Here they would make a line for every request.
+            shared = _rows_remain(None) if sentence == own_rows and len(numbers) > 1 else sentence
+            said.setdefault(shared, []).append(request.number)
     return [
         sentence if len(own) == len(numbers) else f"{requests_named(own).capitalize()}: {sentence}"
         for sentence, own in said.items()
@@ -37,15 +40,12 @@ def of_nothing_erased(request: Request, body: Mapping[str, Any]) -> list[str]:
     if body["model"] is None:
         said = ["No model had been trained yet, so none holds anything of these people."]
     else:
-        where = (
-            f"No site that the request named ({', '.join(request.scope.at)})"
-            if request.scope.at
-            else "No site"
-        )
-        other = " other than those erased before" if people["already_erased"] else ""
+        where = ", ".join(request.scope.at) or "any site"
+        where = "the site that entered the list" if request.site_reference else where
+        other = ", but for those erased before" if people["already_erased"] else ""
         said = [
-            f"Nobody matched. {where} has trained on a person with one of these ids{other}, or holds one in a file "
-            "that it could read. The model did not change."
+            f"Nobody matched at {where}{other}: neither in the record of who was trained on, nor in the files that "
+            "could be read. The model did not change."
         ]
     said += _about_the_list(people)
     if request.scope.people and people["rows_in_files"]:

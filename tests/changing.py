@@ -1,0 +1,35 @@
+"""What the tests of refreshes and of the queue share."""
+
+import json
+from pathlib import Path
+
+import pytest
+from made_up import write
+from test_masks import Consortium
+
+from unfed import Project
+from unfed.api.opening import Opener
+
+every_family = pytest.mark.parametrize("kind", ["mlp", "closed-form"])
+here_and_deployed = pytest.mark.parametrize("engine", [None, Consortium()], ids=["here", "deployed"])
+
+
+@pytest.fixture(autouse=True)
+def own_engines_are_deployments(monkeypatch):
+    """So their sites share no key, and each knows only the lists that it was asked for."""
+    monkeypatch.setattr(Opener, "deployed", property(lambda opener: opener.engine is not None))
+
+
+def new_project(made, folder, frames):
+    """With the same schema and settings, trained on those rows."""
+    paths = write(folder.with_name(f"{folder.name}-data"), frames)
+    folder.mkdir()
+    text = (made.folder / "unfed.toml").read_text()
+    sites = "".join(f"{site} = {json.dumps(str(path))}\n" for site, path in paths.items())
+    (folder / "unfed.toml").write_text(f"format = 2\n[sites]\n{sites}{text[text.index('[data]') :]}")
+    (fresh := Project(folder)).train()
+    return fresh
+
+
+def receipts(erasure):
+    return [json.loads(Path(path).read_text())["receipt"] for path in erasure.receipts]
