@@ -15,7 +15,7 @@ from changing import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import data_file, entries, interrupt, same, table, tables, trained, write
+from made_up import QUICK, data_file, entries, interrupt, same, table, tables, trained, write
 
 from unfed import InputError, Project, RefusedError
 from unfed.erasure import purge
@@ -161,6 +161,28 @@ def test_new_cases_at_one_site_change_nothing_in_anothers_erasure(tmp_path, faul
     grown.write_csv(data_file(made, "a"))
     assert made.forget(pending=True).changes == {"a": Changes(added=12)}
     assert same(made, undisturbed)
+
+
+def test_several_labels_change_and_queue_as_one_does(tmp_path):
+    def labelled(frame):
+        return frame.with_columns(
+            label=pl.col("label") == "c1", high=pl.col("y") > 0, wide=pl.col("y").abs() > 1
+        )
+
+    frames = tables("ab")
+    paths = write(tmp_path / "data", {site: labelled(frame) for site, frame in frames.items()})
+    made = Project.init(tmp_path / "p", paths, label=["label", "high", "wide"], id="person", settings=QUICK)
+    made.train()
+    labelled(edited(frames["a"])).write_csv(paths["a"])
+    made.forget(classes="wide", later=True)
+    made.forget(ids=["b-person-0000"], later=True)
+    assert made.forget(pending=True).changes == {"a": Changes(12, 5, 23)}
+    made.refresh()
+    fresh = new_project(
+        made, tmp_path / "q", {"a": labelled(edited(frames["a"])), "b": labelled(frames["b"].slice(1))}
+    )
+    fresh.forget(classes="wide", method="retrain")
+    assert same(made, fresh)
 
 
 def test_accepted_changes_reach_the_model_at_once_or_are_announced(tmp_path):

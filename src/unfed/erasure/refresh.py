@@ -95,7 +95,7 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
     session.store.sweep(state)
     purge.purge_sites(session)
     personal.refresh(session, cohort)
-    two_classes = len(model.classes) == 2
+    two_classes = model.positive_class is not None
     return replace(
         plan,
         status="done",
