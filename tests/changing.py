@@ -1,17 +1,21 @@
 """What the tests of refreshes and of the queue share."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
+from deployment.test_gate import Gated
 from made_up import write
-from test_masks import Consortium
 
 from unfed import Project
 from unfed.api.opening import Opener
 
+deployed = partial(Gated, allows=frozenset(), new_key=None)
+"""Sites that get only bytes, have keys of their own, and allow nothing that would undo the masks."""
+
 every_family = pytest.mark.parametrize("kind", ["mlp", "closed-form"])
-here_and_deployed = pytest.mark.parametrize("engine", [None, Consortium()], ids=["here", "deployed"])
+here_and_deployed = pytest.mark.parametrize("engine", [None, deployed], ids=["here", "deployed"])
 
 
 @pytest.fixture(autouse=True)

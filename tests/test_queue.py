@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from changing import (
+    deployed,
     every_family,
     here_and_deployed,
     new_project,
@@ -15,7 +16,6 @@ from changing import (
     receipts,
 )
 from made_up import data_file, entries, id_list, interrupt, project, same, table, tables, trained, write
-from test_masks import Consortium
 from typer.testing import CliRunner
 
 from unfed import InputError, Project, RefusedError, StoppedError
@@ -187,7 +187,7 @@ def test_a_shared_id_listed_in_advance_is_barred_at_a_site_that_joins(tmp_path):
 @every_family
 def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, kind):
     frames = tables("ab")
-    made = trained(tmp_path / "p", frames, engine=Consortium(), model__kind=kind)
+    made = trained(tmp_path / "p", frames, engine=deployed, model__kind=kind)
     enter(made, "a", ["a-person-0001"], reference="A-1", received=days_ago(40))
     drawn = enter(made, "b", ["b-person-0001", "b-person-0002"], received=days_ago(3))
     enter(made, "a", ["stranger"], reference="A-2", received=days_ago(2))
@@ -214,7 +214,7 @@ def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, kind):
 
 
 def test_an_entry_in_doubt_waits_and_holds_up_no_other(tmp_path):
-    made = trained(tmp_path / "p", tables("ab"), engine=Consortium(), training__rounds=1)
+    made = trained(tmp_path / "p", tables("ab"), engine=deployed, training__rounds=1)
     enter(made, "a", ["a-person-0001", "A-PERSON-2"], reference="unclear")
     with pytest.raises(RefusedError, match="Entry unclear stays waiting"):
         made.forget(waiting=True)
@@ -226,7 +226,7 @@ def test_an_entry_in_doubt_waits_and_holds_up_no_other(tmp_path):
 
 def test_an_entry_at_a_site_that_has_not_trained_keeps_its_people_out_from_the_start(tmp_path):
     frames = tables("ab")
-    made = project(tmp_path / "p", frames, Consortium())
+    made = project(tmp_path / "p", frames, deployed)
     with pytest.raises(RefusedError, match="--in-advance"):
         enter(made, "a", ["a-person-0001"])
     enter(made, "a", ["a-person-0001", "new-person-0000"], in_advance=True, reference="A-1")
@@ -239,10 +239,10 @@ def test_an_entry_at_a_site_that_has_not_trained_keeps_its_people_out_from_the_s
 
 
 def test_an_entry_keeps_its_request_through_a_crash(tmp_path):
-    made = trained(tmp_path / "p", tables("ab"), engine=Consortium(), training__rounds=1)
+    made = trained(tmp_path / "p", tables("ab"), engine=deployed, training__rounds=1)
     enter(made, "a", ["a-person-0001"], reference="A-1")
     with pytest.raises(KeyboardInterrupt):
-        Project(made.folder, engine=Consortium(), progress=interrupt).forget(waiting=True)
+        Project(made.folder, engine=deployed, progress=interrupt).forget(waiting=True)
     assert [(one["request"], one["reference"]) for one in receipts(made.forget(waiting=True))] == [(1, "A-1")]
 
 
