@@ -14,7 +14,10 @@ from unfed.api.opening import Opener
 deployed = partial(Gated, allows=frozenset(), new_key=None)
 """Sites that get only bytes, have keys of their own, and allow nothing that would undo the masks."""
 
-every_family = pytest.mark.parametrize("kind", ["mlp", "closed-form"])
+FAMILIES = {"mlp": {}, "closed-form": {}, "trees": {"model__trees": 3, "model__depth": 2}}
+every_family = pytest.mark.parametrize(
+    "family", [pytest.param({"model__kind": kind, **more}, id=kind) for kind, more in FAMILIES.items()]
+)
 here_and_deployed = pytest.mark.parametrize("engine", [None, deployed], ids=["here", "deployed"])
 
 

@@ -40,9 +40,9 @@ def without(frames, ids):
 
 @here_and_deployed
 @every_family
-def test_one_retrain_meets_the_queue_as_one_by_one_would(tmp_path, kind, engine):
+def test_one_retrain_meets_the_queue_as_one_by_one_would(tmp_path, family, engine):
     frames = tables("abc", classes=3)
-    made, one_by_one = (trained(tmp_path / name, frames, engine=engine, model__kind=kind) for name in "pq")
+    made, one_by_one = (trained(tmp_path / name, frames, engine=engine, **family) for name in "pq")
     before = made.model().to_bytes()
     orders = [
         {"ids": ["a-person-0001"]},
@@ -185,9 +185,9 @@ def test_a_shared_id_listed_in_advance_is_barred_at_a_site_that_joins(tmp_path):
 
 
 @every_family
-def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, kind):
+def test_each_entry_at_a_site_gets_its_own_receipt(tmp_path, family):
     frames = tables("ab")
-    made = trained(tmp_path / "p", frames, engine=deployed, model__kind=kind)
+    made = trained(tmp_path / "p", frames, engine=deployed, **family)
     enter(made, "a", ["a-person-0001"], reference="A-1", received=days_ago(40))
     drawn = enter(made, "b", ["b-person-0001", "b-person-0002"], received=days_ago(3))
     enter(made, "a", ["stranger"], reference="A-2", received=days_ago(2))

@@ -64,9 +64,9 @@ def test_without_an_id_only_a_new_label_is_a_correction():
 
 @here_and_deployed
 @every_family
-def test_a_refresh_equals_a_new_project_without_all_that_was_erased(tmp_path, kind, engine):
+def test_a_refresh_equals_a_new_project_without_all_that_was_erased(tmp_path, family, engine):
     frames = tables("abc")
-    made = trained(tmp_path / "p", frames, engine=engine, model__kind=kind)
+    made = trained(tmp_path / "p", frames, engine=engine, **family)
     made.forget(sites="c")
     made.forget(ids=frames["b"]["person"][:10])
     made.join(write(tmp_path / "later", tables("d")))
@@ -128,9 +128,9 @@ def test_a_refresh_needs_every_member_unless_that_is_accepted(tmp_path):
 
 @here_and_deployed
 @every_family
-def test_an_erasure_leaves_out_and_counts_the_rows_that_changed(tmp_path, kind, engine):
+def test_an_erasure_leaves_out_and_counts_the_rows_that_changed(tmp_path, family, engine):
     frames = tables("ab")
-    made = trained(tmp_path / "p", frames, engine=engine, model__kind=kind)
+    made = trained(tmp_path / "p", frames, engine=engine, **family)
     edited(frames["a"]).write_csv(data_file(made, "a"))
     plans = []
     erasure = made.forget(ids=["b-person-0000"], confirm=lambda plan: plans.append(plan) or True)
@@ -142,7 +142,7 @@ def test_an_erasure_leaves_out_and_counts_the_rows_that_changed(tmp_path, kind, 
         made, new_project(made, tmp_path / "q", {"a": frames["a"].slice(28), "b": frames["b"].slice(1)})
     )
     assert made.refresh(dry_run=True).changes["a"] == Changes(12, 5, 23)
-    if engine and kind == "mlp":
+    if engine:
         assert list(made.folder.glob("state/sites/a/personal-*"))
 
 
