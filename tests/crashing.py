@@ -16,6 +16,7 @@ import torch  # noqa: F401  imported once, before the forks
 
 import unfed.api.opening
 import unfed.erasure.redefine
+import unfed.erasure.refresh
 import unfed.erasure.transaction
 import unfed.training.run
 from unfed import Project, UnfedError
@@ -24,6 +25,8 @@ COMMANDS = {
     "train": lambda project: project.train(settings={"training.rounds": 4}),
     "forget-site": lambda project: project.forget(sites="b"),
     "forget-people": lambda project: project.forget(ids=project.folder.parent / "ids.txt"),
+    "forget-pending": lambda project: project.forget(pending=True),
+    "refresh": lambda project: project.refresh(),
     "redefine": lambda project: project.redefine(merge={"both": ["c0", "c1"]}),
 }
 

@@ -1,5 +1,7 @@
 """Every feature through the engine that keeps each site in another process and passes only bytes."""
 
+from dataclasses import asdict
+
 import numpy as np
 import polars as pl
 import pytest
@@ -55,6 +57,10 @@ def table_story(folder, engine):
     made.forget(sites="c")
     made.forget(ids=id_list(folder.parent, [f"a-person-{at:04}" for at in range(30)]))
     made.redefine(merge={"both": ["c0", "c1"]})
+    table("b", 300, 4).write_csv(data_file(made, "b"))
+    made.forget(ids=["a-person-0040"], later=True)
+    seen.append(asdict(made.forget(pending=True).changes["b"]))
+    made.refresh()
     return made, seen
 
 

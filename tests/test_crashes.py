@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from made_up import id_list, same, tables, trained
+from made_up import data_file, id_list, same, table, tables, trained
 
 from unfed import Project
 
@@ -27,6 +27,8 @@ def stored(project):
         ("train", "kill", 20),
         ("forget-site", "kill", 25),
         ("forget-people", "kill", 25),
+        ("forget-pending", "kill", 25),
+        ("refresh", "kill", 15),
         ("redefine", "kill", 8),
         ("forget-site", "full-disk", 25),
         ("train", "ctrl-c", 20),
@@ -35,6 +37,11 @@ def stored(project):
 def test_every_point_of_failure(tmp_path, command, how, least):
     made = trained(tmp_path / "p", tables("ab", classes=3), training__rounds=3, training__strategy="fedavg")
     id_list(tmp_path, ["a-person-0001", "b-person-0002"])
+    if command == "forget-pending":
+        made.forget(ids=["a-person-0001"], later=True)
+        made.forget(classes="c2", later=True)
+    if command == "refresh":
+        table("a", 260, classes=3).write_csv(data_file(made, "a"))
     program = [sys.executable, Path(__file__).with_name("crashing.py"), made.folder, command, how]
     points = int(subprocess.run(program, capture_output=True, check=True).stdout)
     assert points >= least
@@ -46,3 +53,4 @@ def test_every_point_of_failure(tmp_path, command, how, least):
         assert stored(resumed) == stored(undisturbed), point
         assert same(resumed, undisturbed) and resumed.verify().ok, point
         assert not resumed._store.read().with_status("pending", "committed"), point
+        assert command != "refresh" or not any(resumed.refresh(dry_run=True).changes.values()), point

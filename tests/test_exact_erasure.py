@@ -161,10 +161,9 @@ def test_no_id_and_no_plain_hash_of_one_is_stored(tmp_path):
 
 def test_ids_that_match_nobody_change_nothing(tmp_path):
     made = trained(tmp_path / "p")
-    before = everything_stored(made)
-    with pytest.raises(RefusedError, match="None of the 2 ids"):
-        made.forget(ids=id_list(tmp_path, ["x", "y"]))
-    assert everything_stored(made) == before
+    before = {path: path.read_bytes() for path in made.folder.rglob("*.safetensors")}
+    assert made.forget(ids=id_list(tmp_path, ["x", "y"])).people.unmatched == 2
+    assert {path: path.read_bytes() for path in made.folder.rglob("*.safetensors")} == before
 
 
 def test_erasing_everyone_at_a_site_or_everywhere(tmp_path):

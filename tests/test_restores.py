@@ -133,7 +133,7 @@ def test_old_state_beside_newer_receipts_is_refused_until_the_erasures_are_redon
     assert not made.verify().ok
 
     repaired = made.repair()
-    assert [erasure.scope for erasure in repaired.erasures] == ["site b", "60 people", "class c2"]
+    assert [erasure.scope for erasure in repaired.erasures] == ["site b and class c2 and 60 people"]
     assert same(made, undisturbed) and made.verify().ok and kept.exists()
     assert json.loads(Path(made.forget(sites="c").receipt).read_text())["receipt"]["scope"]["sites"] == ["c"]
 

@@ -169,8 +169,7 @@ def test_at_goes_with_ids_and_names_a_site(tmp_path):
         made.forget(sites="a", at="a")
     with pytest.raises(InputError, match="no site 'z'"):
         made.forget(ids=["1"], at="z")
-    with pytest.raises(RefusedError, match="matches a person at b"):
-        made.forget(ids=["a-person-0001"], at="b")
+    assert "Nobody matched at b:" in made.forget(ids=["a-person-0001"], at="b").notes[0]
 
 
 @given(

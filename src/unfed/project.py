@@ -19,6 +19,7 @@ from unfed.api import arguments
 from unfed.api.arguments import Ids, Names, Overrides, PathLike
 from unfed.errors import InputError, RefusedError
 from unfed.runtime.progress import Progress, silent
+from unfed.store.due import Due, queue
 from unfed.store.rollback import require_upheld
 from unfed.store.state import State
 from unfed.store.store import BusyError, Store
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from unfed.data.records import Source
     from unfed.erasure.compare import Comparison
     from unfed.erasure.redefine import Redefinition
+    from unfed.erasure.refresh import Refresh
     from unfed.erasure.repair import Repair
     from unfed.erasure.request import Erasure
     from unfed.export.bundle import Export
@@ -211,6 +213,33 @@ class Project:
                 purge.purge_sites(session)
             return train(session, Accept(accept_changed, accept_missing))
 
+    def refresh(
+        self,
+        *,
+        dry_run: bool = False,
+        confirm: Callable[[Refresh], bool] = lambda plan: True,
+        settings: Overrides = None,
+        accept_missing: bool = False,
+    ) -> Refresh:
+        """Train today's members on today's data from round zero, with every erasure kept.
+
+        Args:
+            dry_run: Return what changed at each site, and train nothing.
+            confirm: Called with that plan. Return `False` to cancel.
+            settings, accept_missing: See `Project`.
+
+        Returns:
+            The rows added, removed and corrected at each site, and the old and the new model's metrics.
+
+        Raises:
+            InputError: A site's data can't be read.
+            RefusedError: There is no model yet, new rows may be an erased person's, or `confirm` cancelled.
+        """
+        from unfed.erasure.refresh import refresh
+
+        with (self._query if dry_run else self._opener.session)(settings) as session:
+            return refresh(session, accept_missing, None if dry_run else confirm)
+
     def forget(
         self,
         *,
@@ -219,6 +248,9 @@ class Project:
         ids: Ids = None,
         at: Names = (),
         waiting: bool = False,
+        pending: bool = False,
+        later: bool = False,
+        in_advance: bool = False,
         method: str = "auto",
         audit: Literal["quick", "full"] = "quick",
         dry_run: bool = False,
@@ -233,14 +265,18 @@ class Project:
     ) -> Erasure:
         """Erase sites, classes or people from the model, and purge all that descends from their data.
 
-        Give exactly one of `sites`, `classes`, `ids` and `waiting`.
+        Give exactly one of `sites`, `classes`, `ids`, `waiting` and `pending`; the last two also go together.
+        Rows that changed since training are left out, unless `accept_changed` is set.
 
         Args:
             sites: The sites to erase.
             classes: The classes to erase.
             ids: The people to erase: the path of a file with one id a line, or the ids themselves.
-            at: With `ids` or `waiting`, the sites whose people are meant.
+            at: With `ids`, the sites whose people are meant.
             waiting: In a deployment, erase the people whom the sites' operators have entered.
+            pending: Meet all recorded requests at once, each with its own receipt.
+            later: Only record the request. Its data stops training at once.
+            in_advance: With `ids`, also bar those that match nobody yet.
             method: An erasure method's name. `auto` is exact if that is affordable, and always for people.
             audit: `full` also trains reference models without the data, and tests for residue against them.
             dry_run: Return the plan and erase nothing.
@@ -252,7 +288,7 @@ class Project:
             settings, accept_changed, accept_missing: See `Project`.
 
         Returns:
-            The method, whether it was exact, metrics before and after, the verdict and the receipt's path.
+            The method, whether it was exact, metrics before and after, the verdict and the receipts' paths.
 
         Raises:
             InputError: A name is unknown, or the list of ids can't be read.
@@ -260,22 +296,31 @@ class Project:
             StoppedError: The check stopped an approximate result. The request stays pending.
         """
         from unfed.coordinator.enrolment import Accept
+        from unfed.erasure.intake import Order, take_in
         from unfed.erasure.request import ForgetOptions
-        from unfed.erasure.scope import resolve
         from unfed.erasure.transaction import forget
 
         accept, day = Accept(accept_changed, accept_missing), arguments.day(received)
         options = ForgetOptions(
-            method, arguments.depth(audit), accept, override, fallback, reference, day, dry_run
+            method, arguments.depth(audit), accept, override, fallback, reference, day, dry_run, later
         )
-        with (self._query if dry_run else self._opener.session)(
-            settings, arguments.id_list(ids, waiting)
-        ) as session:
-            listed = ids is not None or waiting
-            request = resolve(
-                session, arguments.names(sites), arguments.names(classes), listed, arguments.names(at)
-            )
-            return forget(session, *request, options, confirm)
+        named = arguments.names(sites), arguments.names(classes)
+        id_list = arguments.id_list(ids, waiting)
+        order = Order(*named, ids is not None, arguments.names(at), in_advance, waiting, pending)
+        with (self._query if dry_run else self._opener.session)(settings, id_list) as session:
+            return forget(session, take_in(session, order, options), options, confirm)
+
+    def queue(self) -> list[Due]:
+        """List the pending requests, soonest first.
+
+        Returns:
+            Each one's number, scope and reference, and the day that `erasure.due_days` makes it due.
+
+        Raises:
+            RefusedError: The ledger is damaged.
+        """
+        state = self._state()
+        return queue(state, self.settings.erasure.due_days) if state.with_status("pending") else []
 
     def repair(
         self,
@@ -409,12 +454,12 @@ class Project:
         """
         from unfed.coordinator.enrolment import Accept
         from unfed.erasure.compare import compare
-        from unfed.erasure.scope import resolve
+        from unfed.erasure.scope import to_rehearse
 
         accept = Accept(accept_changed, accept_missing)
         with self._query(settings, arguments.id_list(ids, waiting)) as session:
             listed = ids is not None or waiting
-            scope, *_ = resolve(
+            scope = to_rehearse(
                 session, arguments.names(sites), arguments.names(classes), listed, arguments.names(at)
             )
             images = None if gradcam is None else self._opener.test_images(session.settings, Path(gradcam))

@@ -59,7 +59,8 @@ def test_a_deployment_trains_and_erases_as_the_in_process_engine_does(consortium
     people = frames[home]["person"]
     person = people.filter(hashing.parts(hashing.hash_ids(people)) == hashing.PARTS.index("train"))[0]
     ids = id_list(folder, [person])
-    assert consortium.unfed("deploy", "erase", folder / home, "--ids", ids) == {"known": 1, "waiting": 1}
+    entered = consortium.unfed("deploy", "erase", folder / home, "--ids", ids, "--reference", "CASE-1")
+    assert entered == {"known": 1, "waiting": 1, "reference": "CASE-1"}
     eventually(lambda: consortium.deployment.status().waiting_people[home] == 1, "the status to show it", 5)
     erasure = consortium.unfed("forget", project, "--waiting", "--yes")
     eventually(lambda: not any(consortium.deployment.status().waiting_people.values()), "nobody to wait", 5)

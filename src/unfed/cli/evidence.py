@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from unfed.cli.command import command
 from unfed.cli.options import Folder
+from unfed.cli.requests import show_queue
 from unfed.cli.terminal import Terminal, count, timestamp
 from unfed.errors import InputError
 from unfed.project import Project
@@ -23,7 +24,8 @@ Entry = dict[str, Any]
 @command
 def log(screen: Terminal, folder: Folder) -> None:
     """Show the ledger. With --json, every entry in full."""
-    screen.result({"entries": Project(folder).log()}, show_log)
+    project = Project(folder)
+    screen.result({"entries": project.log(), "pending": project.queue()}, show_log)
 
 
 @command
@@ -59,14 +61,10 @@ def show_verification(screen: Terminal, verification: Verification) -> None:
         screen.say(f"Ledger head: {verification.head}")
 
 
-def show_log(screen: Terminal, ledger: dict[str, list[Entry]]) -> None:
+def show_log(screen: Terminal, ledger: dict[str, Any]) -> None:
     for span, entry, text in _lines(ledger["entries"]):
         screen.say(f"{span:>9}  {timestamp(entry)}  {entry['kind']:<12}  {text}")
-    ended = {entry["request"] for entry in ledger["entries"] if entry["kind"] in ("erasure", "withdrawal")}
-    for request in sorted(
-        {entry["request"] for entry in ledger["entries"] if entry["kind"] == "request"} - ended
-    ):
-        screen.say(f"Request {request} is pending.")
+    show_queue(screen, ledger["pending"])
 
 
 def _lines(entries: list[Entry]) -> Iterator[tuple[str, Entry, str]]:
@@ -131,6 +129,14 @@ def _describe(entry: Entry) -> str:
             return f"{request}: erase {Scope.from_body(entry['scope'])}{reference}{by}"
         case "withdrawal":
             return f"{request}{by}"
+        case "no-erasure":
+            return f"{request}: {'nobody matched' if entry['model'] else 'nothing was trained yet'}"
+        case "refresh":
+            changes = (
+                f"{site}: {', '.join(f'{rows:,} {how}' for how, rows in counts.items() if rows)}"
+                for site, counts in entry["changes"].items()
+            )
+            return "; ".join(changes) or "no row changed"
         case "policy":
             return f"{request}: {entry['sha256'][:12]}"
         case "stop":

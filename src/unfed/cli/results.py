@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from unfed.cli.training import MOST_SITES_SHOWN, cells, headings
 
 if TYPE_CHECKING:
     from unfed.audit.evidence import Evidence
+    from unfed.audit.utility import Utility
     from unfed.erasure.compare import Comparison
     from unfed.erasure.redefine import Redefinition
     from unfed.erasure.repair import Repair
@@ -44,9 +46,21 @@ _STRATEGY_COLUMNS = {
 def show_plan(screen: Terminal, plan: Erasure) -> None:
     screen.say(f"Erase {plan.scope} by {plan.method} ({'exact' if plan.exact else 'approximate'}).", "bold")
     screen.say(f"Why this method: {plan.reason}")
+    show_people(screen, plan)
+    if plan.missing_sites:
+        screen.say(
+            f"It does without {', '.join(plan.missing_sites)}: a retrained model holds nothing of them."
+        )
+    screen.say("This purges:\n" + "\n".join(f"  - {what}" for what in plan.purged))
+    screen.notes([*plan.side_effects, *plan.notes])
+
+
+def show_people(screen: Terminal, plan: Erasure) -> None:
     if (people := plan.people) is not None:
         earlier = f", and {people.already_erased:,} were erased before" if people.already_erased else ""
         screen.say(f"Of {count(people.listed, 'id')} listed, {people.unmatched:,} matched nothing{earlier}.")
+        if people.in_advance and people.unmatched:
+            screen.say("Ids that are listed in advance are barred all the same.")
         if people.still_in_files:
             rows = ", ".join(
                 f"{count(number, 'row')} at {site}" for site, number in people.still_in_files.items()
@@ -56,12 +70,6 @@ def show_plan(screen: Terminal, plan: Erasure) -> None:
             screen.say(
                 f"Rows at other sites stay, though {people.kept_elsewhere:,} of the ids occur there too."
             )
-    if plan.missing_sites:
-        screen.say(
-            f"It does without {', '.join(plan.missing_sites)}: a retrained model holds nothing of them."
-        )
-    screen.say("This purges:\n" + "\n".join(f"  - {what}" for what in plan.purged))
-    screen.notes(plan.notes)
 
 
 def show_erasure(screen: Terminal, erasure: Erasure) -> None:
@@ -73,7 +81,14 @@ def show_erasure(screen: Terminal, erasure: Erasure) -> None:
     if erasure.people is not None and erasure.people.still_in_files:
         rows = ", ".join(f"{site} ({number:,})" for site, number in erasure.people.still_in_files.items())
         screen.say(f"Rows left to delete from the sites' files: {rows}")
-    screen.say(f"Receipt: {erasure.receipt}")
+    show_receipts(screen, erasure)
+
+
+def show_receipts(screen: Terminal, erasure: Erasure) -> None:
+    if len(receipts := erasure.receipts) > 1:
+        screen.say(f"{len(receipts):,} receipts, from {receipts[0]} to {Path(receipts[-1]).name}")
+    elif receipts:
+        screen.say(f"Receipt: {receipts[0]}")
 
 
 def show_repair(screen: Terminal, repaired: Repair) -> None:
@@ -88,6 +103,14 @@ def show_repair(screen: Terminal, repaired: Repair) -> None:
 def show_figures(screen: Terminal, erasure: Erasure) -> None:
     before, after = erasure.before, erasure.after
     assert before is not None and after is not None and erasure.evidence is not None
+    show_utility(screen, "retained rows at", before, after)
+    if erasure.forget_accuracy is not None:
+        change = _change(erasure.forget_accuracy_before, erasure.forget_accuracy)
+        screen.say(f"Accuracy on held-out rows of the erased data: {change}")
+    _show_evidence(screen, erasure.evidence)
+
+
+def show_utility(screen: Terminal, heading: str, before: Utility, after: Utility) -> None:
     shown = [site for site in after.sites if len(after.sites) <= MOST_SITES_SHOWN or site == after.worst_site]
     groups = [
         (f"{s} (worst)" if s == after.worst_site else s, before.sites[s], after.sites[s]) for s in shown
@@ -97,11 +120,7 @@ def show_figures(screen: Terminal, erasure: Erasure) -> None:
         *([("test set", before.test, after.test)] if after.test else []),
     ]
     rows = [[name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:])] for name, was, now in groups]
-    screen.table(["retained rows at", *headings(after.pooled)], rows)
-    if erasure.forget_accuracy is not None:
-        change = _change(erasure.forget_accuracy_before, erasure.forget_accuracy)
-        screen.say(f"Accuracy on held-out rows of the erased data: {change}")
-    _show_evidence(screen, erasure.evidence)
+    screen.table([heading, *headings(after.pooled)], rows)
 
 
 def _show_evidence(screen: Terminal, evidence: Evidence) -> None:

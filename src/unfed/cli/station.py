@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -175,11 +176,22 @@ def erase(
     folder: SiteFolder,
     ids: Ids = None,
     clear: Annotated[bool, Option("--clear", help="Take back all who are waiting.")] = False,
+    reference: Annotated[
+        str | None, Option(help="Your case number, for this entry's receipt. No personal data.")
+    ] = None,
+    received: Annotated[
+        datetime | None, Option(formats=["%Y-%m-%d"], help="When the request came in. By default today.")
+    ] = None,
+    in_advance: Annotated[
+        bool, Option("--in-advance", help="Also bar the ids that match nobody yet.")
+    ] = False,
 ) -> None:
     """Site: enter people for erasure. Their ids stay here."""
     if clear == (ids is not None):
         raise InputError("Give one of --ids FILE and --clear.")
-    screen.result(_station(folder).erase(ids), _show_waiting)
+    day = received.date() if received else None
+    entered = _station(folder).erase(ids, reference=reference, received=day, in_advance=in_advance)
+    screen.result(entered, _show_waiting)
 
 
 @command
@@ -244,8 +256,10 @@ def _spelled(value: object) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _show_waiting(screen: Terminal, counts: dict[str, int]) -> None:
+def _show_waiting(screen: Terminal, counts: dict[str, Any]) -> None:
     screen.say(f"Ids of people trained on here: {counts['known']:,}. Waiting in all: {counts['waiting']:,}.")
+    if counts["reference"]:
+        screen.say(f"This entry's receipt will bear the reference {counts['reference']}.")
     if counts["waiting"]:
         screen.say("They are erased when the coordinator runs `unfed forget DIR --waiting`.")
 

@@ -103,6 +103,7 @@ class TrainingSettings(Section):
 class ErasureSettings(Section):
     standbys: bool | Literal["auto"] = "auto"
     exact_budget: NonNegative = 300.0
+    due_days: Annotated[int, Field(ge=0, le=3650)] = 30
     keep: Keep | Literal["auto"] = "auto"
     tau: NonNegative | Literal["auto"] = "auto"
     drift_budget: Share = 0.1

@@ -10,7 +10,7 @@ import numpy as np
 from unfed.config.permissions import Permission
 from unfed.families.base import Family
 from unfed.federation.federation import Federation
-from unfed.protocol.messages import SiteStatus
+from unfed.protocol.messages import Changes, SiteStatus
 from unfed.protocol.sums import SumTask, Totals
 from unfed.protocol.view import Rows, View
 from unfed.runtime.progress import Progress
@@ -53,6 +53,11 @@ class Cohort:
     def holders(self) -> tuple[str, ...]:
         """Those with rows that the request under way covers."""
         return tuple(sorted(site for site, status in self.statuses.items() if status.forgotten_rows))
+
+    @property
+    def changes(self) -> dict[str, Changes]:
+        """Of the sites whose retained rows are not those that they trained on."""
+        return {site: status.changes for site, status in self.statuses.items() if status.changes}
 
     def holding(self, rows: Rows) -> list[str]:
         """The sites to ask about such rows."""

@@ -26,6 +26,13 @@ class Accept:
 
 def enrol(session: Session, accept: Accept) -> tuple[Cohort, list[Event]]:
     """The members, and the sites in `unfed.toml` that are to become members with the entries that say so."""
+    statuses, acceptance = inspect(session, accept)
+    record_acceptance(session, session.view(), acceptance)
+    return admit(session, statuses, accept)
+
+
+def inspect(session: Session, accept: Accept) -> tuple[dict[str, SiteStatus], Acceptance]:
+    """How the members' and the newcomers' data stands, and what going on with it accepts. It records nothing."""
     state, view = session.state, session.view()
     newcomers = sorted(
         {*session.settings.sites} - {*state.members} - state.erased_sites - state.pending_sites
@@ -40,15 +47,20 @@ def enrol(session: Session, accept: Accept) -> tuple[Cohort, list[Event]]:
     # the user: such a site can't say whether it allows sums without it.
     counted = accept.missing or session.federation.masked
     online = {site: status for site, status in statuses.items() if counted or not status.offline}
-    acceptance = require_data(session, view, online, accept)
+    return statuses, require_data(session, view, online, accept)
+
+
+def admit(session: Session, statuses: Mapping[str, SiteStatus], accept: Accept) -> tuple[Cohort, list[Event]]:
+    """Enrol the newcomers among the sites that were inspected."""
+    state, view = session.state, session.view()
+    newcomers = [site for site in statuses if site not in state.members]
     if state.people_requests():
         session.commit(*fix_ids(session.settings, state))
-    record_acceptance(session, view, acceptance)
     session.federation.each(dict.fromkeys(newcomers, Enrol(view)), everyone=True)
     events = fix_terms(session.settings, session.store.files) if state.version is None else []
     if new := {site: statuses[site] for site in newcomers}:
         paths = {site: known_by(session, site, statuses) for site in new}
-        events.append(Join({site: status.rows for site, status in new.items()}, paths, _new_keys(state, new)))
+        events.append(Join({site: status.rows for site, status in new.items()}, paths, new_keys(state, new)))
     statuses = {site: replace(status, changed=False) for site, status in statuses.items()}
     cohort = cohort_of(session, view, statuses, session.book.classes)
     offline = () if accept.missing else cohort.offline
@@ -96,7 +108,8 @@ def require_data(
     if changed and not accept.changed:
         raise RefusedError(
             f"The data of {', '.join(changed)} is no longer what was trained on.\n"
-            "Restore it, or pass --accept-changed to use it as it now is. That is recorded."
+            "`unfed refresh` trains a new model on today's data. Or restore the data, or pass --accept-changed "
+            "to go on with it as it now is. That is recorded."
         )
     return Acceptance(missing, changed)
 
@@ -105,7 +118,7 @@ def record_acceptance(session: Session, view: View, acceptance: Acceptance) -> N
     if acceptance.missing or acceptance.changed:
         now = session.federation.each(dict.fromkeys(acceptance.changed, GetStatus(view)), everyone=True)
         # The ledger comes first: after a crash between the two, the user is asked again.
-        session.commit(replace(acceptance, keys=_new_keys(session.state, now)))
+        session.commit(replace(acceptance, keys=new_keys(session.state, now)))
         session.federation.each(dict.fromkeys(acceptance.changed, Enrol(view)), everyone=True)
 
 
@@ -116,7 +129,7 @@ def known_by(session: Session, site: str, statuses: Mapping[str, SiteStatus]) ->
     return sorted({*now, *session.state.paths.get(site, ())})
 
 
-def _new_keys(state: State, statuses: Mapping[str, SiteStatus]) -> dict[str, str | None] | None:
+def new_keys(state: State, statuses: Mapping[str, SiteStatus]) -> dict[str, str | None] | None:
     """What the ledger must add so that those sites' signatures can be checked."""
     keys = {site: status.consent.public_key for site, status in statuses.items()}
     return {site: key for site, key in keys.items() if key != state.keys.get(site)} or None

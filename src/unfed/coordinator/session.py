@@ -85,7 +85,9 @@ class Session:
     def book(self) -> ClassBook:
         return self.state.book if self.state.terms else ClassBook.of(self.settings.data.classes)
 
-    def view(self, scope: Scope | None = None, book: ClassBook | None = None) -> View:
+    def view(
+        self, scope: Scope | None = None, book: ClassBook | None = None, *, as_trained: bool = False
+    ) -> View:
         """The data without all that is erased or waiting to be, and with `scope` set apart."""
         scope, book = scope or Scope(), book or self.book
         waiting = self.state.pending_classes - {*scope.classes}
@@ -96,10 +98,11 @@ class Session:
             classes_of={label: None if name in waiting else name for label, name in book.classes_of.items()},
             erased_labels=book.erased,
             absent_people=tuple(
-                t for t in self.state.tokens("pending", "committed", "done") if t != scope.token
+                t for t in self.state.tokens("pending", "committed", "done") if t not in scope.tokens
             ),
             forgotten_sites=scope.sites,
             forgotten_classes=scope.classes,
-            forgotten_people=(scope.token,) if scope.token else (),
+            forgotten_people=scope.tokens,
             erasures=self.state.erasures,
+            as_trained=as_trained,
         )

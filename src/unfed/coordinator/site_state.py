@@ -17,6 +17,7 @@ def order_purge(session: Session, sites: Iterable[str]) -> dict[str, Purged]:
     order = Purge(
         False, state.book.erased, *people, state.ids == "shared", state.erased_categories, state.erasures
     )
+    order = replace(order, refreshes=_refreshes(state))
     return session.federation.each({site: replace(order, erased=site in erased) for site in sites})
 
 
@@ -47,7 +48,7 @@ def catch_up(session: Session) -> None:
 def restore_lists(session: Session, sites: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """Mend the state of sites that are new or restored from a backup. Returns the lists that each still lacks."""
     requests, check = session.state.people_requests(), _check(session.state)
-    if not (requests or session.state.erasures):
+    if not (requests or session.state.erasures or check.refreshes):
         return {}
     replies = session.federation.each(dict.fromkeys(sites, check))
     lacking = {
@@ -70,4 +71,9 @@ def up_to_date(session: Session, sites: Iterable[str]) -> list[str]:
 
 
 def _check(state: State) -> CheckLists:
-    return CheckLists(state.tokens("committed", "done"), state.tokens("pending"), state.erasures)
+    people = state.tokens("committed", "done"), state.tokens("pending")
+    return CheckLists(*people, state.erasures, refreshes=_refreshes(state))
+
+
+def _refreshes(state: State) -> tuple[str, ...]:
+    return tuple(sorted({*state.refresh_tokens.values()}))

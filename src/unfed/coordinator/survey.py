@@ -57,9 +57,9 @@ def incomplete(session: Session, view: View, present: Collection[str]) -> bool:
     return bool(missing and session.federation.refusing(Permission.ABSENCES, present))
 
 
-def members(session: Session) -> Cohort:
+def members(session: Session, *, as_trained: bool = False) -> Cohort:
     """The members as they stand, with no request under way."""
-    view = session.view()
+    view = session.view(as_trained=as_trained)
     return cohort_of(session, view, survey(session, view, session.state.members), session.book.classes)
 
 

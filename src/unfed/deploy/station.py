@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -306,30 +307,40 @@ class Station:
         keys = [entry["public_key"] for entry in self.log() if entry.get("public_key")]
         return keys[-1] if keys else None
 
-    def erase(self, ids: Path | None) -> dict[str, int]:
+    def erase(
+        self,
+        ids: Path | None,
+        *,
+        reference: str | None = None,
+        received: date | None = None,
+        in_advance: bool = False,
+    ) -> dict[str, Any]:
         """Enter people for the coordinator's next `forget --waiting`. Their ids stay here.
 
         Args:
             ids: A file with one id a line. `None` takes back all who are waiting.
+            reference: Your case number, for this entry's receipt. By default one is drawn.
+            received: The day on which the request came in. By default today.
+            in_advance: Also bar the ids that match nobody yet, even if the site has not trained.
 
         Returns:
-            How many of the ids were trained on here (`known`), and how many wait in all (`waiting`).
+            How many of the ids were trained on here (`known`), how many wait in all (`waiting`), and the
+            entry's `reference`.
 
         Raises:
             InputError: The file can't be read.
-            RefusedError: The site has not trained.
+            RefusedError: The site has not trained, or the ids are only near those that it knows.
         """
-        from unfed.site.people import enter_people
+        from unfed.site.entries import enter_people
 
         state = self._state()
-        if state.manifest() is None:
-            raise RefusedError(
-                "This site has not trained. Deleting those people's rows from its file is enough."
-            )
         if ids is None:
             state.lists.clear_waiting()
-        known = 0 if ids is None else enter_people(state, ids)
-        return {"known": known, "waiting": len(state.lists.waiting())}
+            return {"known": 0, "waiting": 0, "reference": None}
+        known, reference = enter_people(
+            state, ids, self.policy.id, reference=reference, received=received, in_advance=in_advance
+        )
+        return {"known": known, "waiting": len(state.lists.waiting()), "reference": reference}
 
     def predict(
         self, data: Path, out: Path, note: Callable[[str], None], *, accept_missing: bool = False

@@ -55,7 +55,7 @@ def strike_out(session: Session) -> None:
 def check_again(session: Session) -> bool:
     """After an erasure that could not ask every site. Returns whether any category went."""
     view, state = session.view(), session.state
-    if not (state.categories_unchecked and view.schema.categories):
+    if not (state.categories_unchecked and state.terms and view.schema.categories):
         return False
     if (places := unheld(session, view, survey(session, view, state.members))) is None:
         return False

@@ -53,7 +53,7 @@ def compare(
 ) -> Comparison:
     if scope.again:
         raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
-    first, statuses = open_context(session, scope)
+    first, statuses = open_context(session, scope, accept)
     session.federation.rehearsing = True
     if not scope.classes:
         what = f"A rehearsal shows what {scope} added, with no erasure to follow, and so"

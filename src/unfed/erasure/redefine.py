@@ -112,7 +112,7 @@ def redefine(
         [*sources],
         sources,
         method,
-        method == "retrain" or (renames and not old.model.residue and not _was_adapted(session)),
+        method == "retrain" or (renames and not old.model.residue and not session.state.adapted),
         [*accepted.changed],
         lagging,
     )
@@ -173,10 +173,6 @@ def _renamed(session: Session, classes: tuple[str, ...]) -> tuple[Outcome, Versi
         old, number=old.number + 1, reason="redefinition", model=renamed(old.model), standbys=standbys
     )
     return Outcome(session.load(new.model)), new
-
-
-def _was_adapted(session: Session) -> bool:
-    return any(event.method == "adapt" for event in session.state.events(Redefined))
 
 
 def _not_updated(book: ClassBook, change: Change, statuses: Mapping[str, SiteStatus]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from unfed.coordinator.enrolment import Accept
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up, restore_lists
 from unfed.erasure import categories
+from unfed.erasure.intake import of_pending
 from unfed.erasure.people import Search, ask, own_lists, refuse_namesakes
 from unfed.erasure.request import Erasure, ForgetOptions
 from unfed.erasure.transaction import forget
@@ -20,7 +21,7 @@ from unfed.errors import InputError, RefusedError
 from unfed.runtime.notebook import Shown
 from unfed.store import receipts, rollback
 from unfed.store.classes import ClassBook
-from unfed.store.events import Copies, Erased, Restore, Scope
+from unfed.store.events import Copies, Erased, Event, NothingErased, Restore, Scope
 from unfed.store.state import Request, State
 from unfed.store.store import Store
 from unfed.training.run import train
@@ -55,13 +56,10 @@ def reinstate(store: Store, state: State, settings: Settings) -> None:
             rollback.set_aside(store.receipts, path, head)
         known = {key: stated.get("repair", {}).get(key, []) for key in ("labels", "paths")}
         known["listed"] = (stated.get("ids") or {}).get("listed")
-        store.commit(
-            state,
-            [
-                *([] if request.number in state.requests else [request.event]),
-                Restore(head, request.number, known),
-            ],
-        )
+        events: list[Event] = [] if request.number in state.requests else [request.event]
+        if events and stated.get("outcome", "erased") != "erased":
+            events.append(NothingErased(request.number, stated["model"]["after"], ()))
+        store.commit(state, [*events, Restore(head, request.number, known)])
     if public_key.exists() and not store.signing_key.exists() and not any(store.receipts.glob("request-*")):
         rollback.set_aside(
             store.receipts, public_key, store.ledger.head()
@@ -92,9 +90,7 @@ def repair(session: Session, entered: bool, accept: Accept, confirm: Callable[[s
         train(session, accept)
     cheap = state.training_seconds <= session.settings.erasure.exact_budget
     exactly = ForgetOptions("auto" if cheap else "retrain", accept=accept)
-    return Repair(
-        True, [forget(session, one.scope, None, None, exactly, lambda plan: True) for one in redo], []
-    )
+    return Repair(True, [forget(session, of_pending(redo), exactly, lambda plan: True)] if redo else [], [])
 
 
 def _request(stated: dict[str, Any], state: State, book: ClassBook) -> Request:
@@ -111,7 +107,7 @@ def _request(stated: dict[str, Any], state: State, book: ClassBook) -> Request:
         )
     scope = Scope.from_body(body | {"classes": classes or body["classes"], "token": token, "again": False})
     for known in state.with_status("pending", "committed", "done"):
-        if replace(known.scope, token=token, again=False) != scope:
+        if replace(known.scope, token=token, again=False) != scope or scope == Scope(at=scope.at):
             continue
         if token and known.scope.token != token and (kept or known.received != stated["received"]):
             continue
@@ -121,7 +117,9 @@ def _request(stated: dict[str, Any], state: State, book: ClassBook) -> Request:
         break
     asked, copies = kept.get("asked") or (state.members if token else ()), kept.get("copies", ())
     number, reference, received = len(state.requests) + 1, stated["reference"], stated["received"]
-    return Request(number, scope, reference, received, "pending", (*asked,), (*copies,))
+    request = Request(number, scope, reference, received, "pending", (*asked,), (*copies,))
+    ids = stated["ids"] if "outcome" in stated else None  # an older receipt counts them in another way
+    return replace(request, ids=ids, site_reference=stated.get("site_reference"))
 
 
 def _lost_lists(session: Session) -> list[tuple[Request, list[str]]]:
@@ -169,7 +167,12 @@ def _length(state: State, request: Request) -> int | None:
     """How many ids its list had, where that is on record."""
     tallies = [event.rest["people"] for event in state.events(Erased) if event.request == request.number]
     return next(
-        (int(tally["listed"]) for tally in (*tallies, request.redone) if tally and tally["listed"]), None
+        (
+            int(tally["listed"])
+            for tally in (*tallies, request.ids, request.redone)
+            if tally and tally["listed"]
+        ),
+        None,
     )
 
 

@@ -37,6 +37,18 @@ class Doubt:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """How many retained rows differ from those that were trained on."""
+
+    added: int = 0
+    removed: int = 0
+    corrected: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed or self.corrected)
+
+
+@dataclass(frozen=True)
 class Consent:
     """What a site's operator has agreed to, and asks for."""
 
@@ -55,6 +67,9 @@ class SiteStatus(Message):
     problem: str | None = None
     """Why the site's data can't be used now, if it can't."""
     changed: bool = False
+    """Whether the view's rows may be other than those that were trained on."""
+    changes: Changes = Changes()
+    """Counted on the whole file, whatever the view leaves out."""
     unknown_lists: tuple[str, ...] = ()
     """The requests of the view whose lists of people it does not have."""
     doubt: Doubt | None = None
@@ -95,7 +110,12 @@ class GetStatus(DataTask[SiteStatus]):
 class Enrol(DataTask[Done]):
     """Remember the data as it now stands as the data that is trained on."""
 
+    refresh: str | None = None
+    """With a token, that holds only once a `Purge` names it: the refresh may never be committed."""
     discloses = Disclosure.STATUS
+
+    def file_names(self) -> Iterable[str]:
+        return *super().file_names(), *filter(None, [self.refresh])
 
 
 @dataclass(frozen=True)
@@ -167,6 +187,7 @@ class CheckLists(Task[Lists]):
     """By token, the ledger's copies of lists that the site lacks."""
     copy: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The tokens of lists that the ledger has no copy of, each with the sites that its request reached."""
+    refreshes: tuple[str, ...] = ()
     discloses = Disclosure.PEOPLE
 
     def file_names(self) -> Iterable[str]:
@@ -209,6 +230,8 @@ class Purge(Task[Purged]):
     shared_ids: bool = False
     erased_categories: dict[str, tuple[int, ...]] = field(default_factory=dict)
     erasures: int = 0
+    refreshes: tuple[str, ...] = ()
+    """The tokens of committed refreshes. A training manifest that waits under one of them now holds."""
     discloses = Disclosure.PEOPLE
 
     def file_names(self) -> Iterable[str]:

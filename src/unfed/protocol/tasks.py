@@ -15,7 +15,7 @@ class Disclosure(Enum):
     """What the coordinator sees of one site. Everything else reaches it as a total over the sites."""
 
     PROFILE = "its columns, and its common categories and labels with their counts"
-    STATUS = "its rows by class, whether they changed, and what its operator allows"
+    STATUS = "its rows by class, how many changed, and what its operator allows"
     PEOPLE = "which entries of a list of people it holds, and what it purged"
     FIGURES = "its weight in a round, and how well a model does on its rows"
     UPDATES = "its own update or gradient, for the methods that edit one site out"

@@ -32,6 +32,8 @@ class View:
     forgotten_people: tuple[str, ...] = ()
     erasures: int = 0
     """How many erasures a site's own state must be in line with."""
+    as_trained: bool = False
+    """Whether to leave out the rows that are new or corrected since the site's training manifest."""
 
     @cached_property
     def family(self) -> Family:

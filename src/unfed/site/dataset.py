@@ -13,9 +13,11 @@ from unfed.data.records import Records, rows_with
 from unfed.data.schema.profile import COMMON
 from unfed.errors import InputError
 from unfed.models.feed import Feed
+from unfed.protocol.messages import Changes
 from unfed.protocol.view import Rows, View
 from unfed.runtime.tensors import Array
 from unfed.site import hashing, shares
+from unfed.site.changes import RowHashes, compare
 from unfed.site.id_hashes import exact_hashes, id_hashes
 from unfed.site.labelling import labelling, without_labels
 from unfed.site.state.lists import NOBODY, IdHashes
@@ -66,10 +68,11 @@ class SiteDataset:
         never_trains: bool,
         people: Array | None = None,
         kept: Array | None = None,
+        unread_new_rows: int = 0,
     ) -> None:
         """`people` are the ids' hashes, if they are known. `kept` says which of the file's rows were read."""
         self.records, self.state, self.never_trains = records, state, never_trains
-        self._people, self._kept = people, kept
+        self._people, self._kept, self.unread_new_rows = people, kept, unread_new_rows
         self.features = torch.from_numpy(np.require(records.joined(), requirements=["C", "W"])).to(device)
         hashes = owners = hashing.hash_inputs(records.inputs)
         if records.ids is not None:
@@ -113,7 +116,7 @@ class VisibleRows:
         self.dataset, self.view = dataset, view
         records, state = dataset.records, dataset.state
         shared = view.schema.ids == "shared"
-        self._erased = state.lists.barred(state.lists.erased(), shared_ids=shared).exact
+        self._erased = state.lists.kept_out(shared_ids=shared).exact
         self._absent = np.union1d(
             self._erased, state.lists.barred(view.absent_people, shared_ids=shared).exact
         )
@@ -138,9 +141,16 @@ class VisibleRows:
         self.covered = self.forgotten | self.labels.covered
         """What the request under way is about. The rows of one label among several are retained all the same."""
 
-        for code, label in enumerate(records.label_names):
-            if label_key(label) in self._by_key:
-                continue
+        unknown = [at for at, label in enumerate(records.label_names) if label_key(label) not in self._by_key]
+        self._retained = (self.present | (rows_with(records.labels, unknown) & ~absent)) & ~self.forgotten
+        self.changes_left_out: Changes | None = None
+        if view.as_trained and (manifest := state.manifest()) is not None:
+            untrained, self.changes_left_out = self.changes_since(manifest)
+            self.present[untrained] = False
+            return  # a label that is no class was never trained on, so it can't stand in the way
+
+        for code in unknown:
+            label = records.label_names[code]
             if len(rows := np.flatnonzero(rows_with(records.labels, [code]) & ~absent & ~self.forgotten)):
                 # A label that few people have may be a stray note about one of them.
                 people = len(rows) if records.ids is None else records.ids.gather(rows).n_unique()
@@ -181,7 +191,7 @@ class VisibleRows:
         erased = len(self._erased) > 0 and np.isin(self.dataset.people, self._erased)
         return np.asarray(~(self.labels.erased | erased | self.without_id))
 
-    def enrol(self) -> None:
+    def enrol(self, refresh: str | None = None) -> None:
         """Save the remaining rows as the training manifest, still knowing everyone who was on it before."""
         dataset, kept, old = self.dataset, self.remaining, self.dataset.state.manifest()
         people = dataset.id_hashes[kept]
@@ -191,19 +201,22 @@ class VisibleRows:
         # A label that is no class may be a stray note about a person.
         names = tuple(name if label_key(name) in self._by_key else "" for name in names)
         dataset.state.save_manifest(
-            TrainingManifest(dataset.keyed_row_hashes()[kept], labels, names, people, former)
+            TrainingManifest(dataset.keyed_row_hashes()[kept], labels, names, people, former), refresh
         )
         dataset.state.save_erasures_known(self.view.erasures)
 
-    def differs_from(self, manifest: TrainingManifest) -> bool:
-        """Whether the retained rows are other than those trained on. Erased rows may come and go."""
-        now = self.present & ~self.forgotten
-        trained = labelling(manifest.labels, manifest.label_names, self.view)
-        then = trained.present & ~trained.forgotten & ~np.isin(manifest.people.exact, self._left_out)
-        today = _total(self.dataset.keyed_row_hashes()[now], self.labels.salts()[now])
-        return today != _total(manifest.keyed_row_hashes[then], trained.salts()[then])
-
-
-def _total(keyed_row_hashes: Array, salts: Array) -> int:
-    """A sum over rows that any added, dropped, edited or relabelled row changes, and their order does not."""
-    return int(hashing.mix(keyed_row_hashes + salts).sum())
+    def changes_since(self, manifest: TrainingManifest) -> tuple[Array, Changes]:
+        """The positions of the retained rows that are new or corrected, and the counts. Erased rows may come and go."""
+        dataset, now = self.dataset, np.flatnonzero(self._retained)
+        old = labelling(manifest.labels, manifest.label_names, self.view)
+        then = old.present & ~old.forgotten & ~np.isin(manifest.people.exact, self._left_out)
+        new_hashes, old_hashes = dataset.keyed_row_hashes()[now], manifest.keyed_row_hashes[then]
+        today = hashing.mix(new_hashes + self.labels.salts()[now])
+        trained = hashing.mix(old_hashes + old.salts()[then])
+        if today.sum() == trained.sum():  # the usual case needs no sorting, and no hashing of ids
+            return now[:0], Changes(added=dataset.unread_new_rows)
+        untrained, changes = compare(
+            RowHashes(today, new_hashes, dataset.people[now]),
+            RowHashes(trained, old_hashes, manifest.people.exact[then]),
+        )
+        return now[untrained], replace(changes, added=changes.added + dataset.unread_new_rows)

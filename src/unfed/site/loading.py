@@ -1,7 +1,8 @@
 """Reading a site's data without the rows that are erased, so that nothing about them can stand in the way."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -30,9 +31,15 @@ class _Skipped:
 
     tokens: frozenset[str]
     labels: frozenset[str]
+    new_people: bool = False
+    """Whether also those of people who are not on the training manifest."""
 
     def within(self, other: "_Skipped") -> bool:
-        return self.tokens <= other.tokens and self.labels <= other.labels
+        return (
+            self.tokens <= other.tokens
+            and self.labels <= other.labels
+            and self.new_people <= other.new_people
+        )
 
 
 class Loader:
@@ -43,6 +50,7 @@ class Loader:
         self._state, self._encoders = state, encoders
         self.progress: Progress = silent
         self._held: tuple[Schema, _Skipped, SiteDataset] | None = None
+        self._people: tuple[Schema, IdHashes] | None = None
 
     def dataset(self, source: Source, view: View, device: torch.device) -> SiteDataset:
         erased = _Skipped(frozenset(self._state.lists.erased()), frozenset(view.erased_labels))
@@ -52,24 +60,24 @@ class Loader:
         unused = _Skipped(
             erased.tokens | {*view.absent_people, *view.forgotten_people}, erased.labels | leaving
         )
-        if self._held is None or self._held[0] != view.schema or not self._held[1].within(unused):
+        # Rows that are about to be erased serve the audit, but their owner may have deleted them first.
+        # And a fault in a new person's rows must not stop a view that leaves them out anyway.
+        *fewer, most = dict.fromkeys([erased, unused, replace(unused, new_people=view.as_trained)])
+        if self._held is None or self._held[0] != view.schema or not self._held[1].within(most):
             self._held = None  # frees its memory before more is taken
-            try:
-                self._held = view.schema, erased, self._read(source, view, erased, device)
-            except InputError:
-                if unused == erased:
-                    raise
-                # Rows that are about to be erased serve the audit, but their owner may have deleted them first.
-                self._held = view.schema, unused, self._read(source, view, unused, device)
+            for skipped in fewer:
+                with suppress(InputError):
+                    self._held = view.schema, skipped, self._read(source, view, skipped, device)
+                    return self._held[2]
+            self._held = view.schema, most, self._read(source, view, most, device)
         return self._held[2]
 
-    def people(self, source: Source, view: View, device: torch.device) -> IdHashes:
-        """Whose rows the source holds, even if their other cells or their images can't be read."""
-        try:
-            return self.dataset(source, view, device).id_hashes
-        except InputError:
-            ids = read_ids_of(source, view.schema.at(self._state.name))
-            return NOBODY if ids is None else id_hashes(ids, self._state.folder.key)
+    def people(self, source: Source, schema: Schema) -> IdHashes:
+        """Whose rows the source holds. No other cell is parsed and no image opened, so none can stand in the way."""
+        if self._people is None or self._people[0] != schema:
+            ids = read_ids_of(source, schema.at(self._state.name))
+            self._people = schema, NOBODY if ids is None else id_hashes(ids, self._state.folder.key)
+        return self._people[1]
 
     def _read(self, source: Source, view: View, skipped: _Skipped, device: torch.device) -> SiteDataset:
         schema, state, is_test = view.schema, self._state, self._state.name == TEST_SITE
@@ -79,15 +87,19 @@ class Loader:
             schema = schema.model_copy(update={"label_columns": columns})
         people: Array | None = None
         kept: Array | None = None
+        manifest, unread = state.manifest() if skipped.new_people else None, 0
 
         def skip(ids: pl.Series | None, labels: pl.Series) -> Array:
-            nonlocal people, kept
+            nonlocal people, kept, unread
             gone = np.zeros(len(labels), bool)
             if keys:
                 codes, names = code_labels(labels, schema, "Its data")
                 gone |= np.array([*(label_key(name) in keys for name in names), False])[codes]
-            if ids is not None and len(barred):
+            if ids is not None and (len(barred) or manifest):
                 gone |= np.isin(hashes := exact_hashes(ids, state.folder.key), barred)
+                if manifest:
+                    new = ~gone & ~np.isin(hashes, manifest.people.exact)
+                    gone, unread = gone | new, int(new.sum())
                 people = hashes[~gone]
             kept = ~gone
             return gone
@@ -95,7 +107,7 @@ class Loader:
         own = schema.at(state.name)
         records = read(source, own, "test" if is_test else "site", skip)
         records = with_features(records, own, view.model, self._encoders, state.features, self.progress)
-        dataset = SiteDataset(records, state, device, is_test, people, kept)
+        dataset = SiteDataset(records, state, device, is_test, people, kept, unread)
         if schema.encoded:
             state.features.assign(_uses(dataset, own))
         return dataset

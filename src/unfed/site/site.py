@@ -75,7 +75,7 @@ class Site:
         return self._visible
 
     def people_in_file(self, view: View) -> IdHashes:
-        return self.loader.people(self.source, view, choose_device(self.setup.device))
+        return self.loader.people(self.source, view.schema)
 
     def look_again(self) -> None:
         """After its lists of people have changed."""

@@ -11,7 +11,7 @@ from unfed.data.schema.describe import describe
 from unfed.data.schema.profile import Profile
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.protocol.measures import FindCategories
-from unfed.protocol.messages import Consent, Describe, Done, Enrol, GetStatus, SiteStatus
+from unfed.protocol.messages import Changes, Consent, Describe, Done, Enrol, GetStatus, SiteStatus
 from unfed.protocol.signatures import public_key
 from unfed.protocol.sums import Contribution
 from unfed.protocol.tasks import R
@@ -35,7 +35,7 @@ def _describe(site: Site, task: Describe) -> Profile:
 def _enrol(site: Site, task: Enrol) -> Done:
     visible = site.see(task.view)
     site.keep_terms(task.view)
-    visible.enrol()
+    visible.enrol(task.refresh)
     return Done()
 
 
@@ -48,7 +48,7 @@ def _status(site: Site, task: GetStatus) -> SiteStatus:
         consent = Consent(implied(setup.allows), setup.allows_statistics)
         if setup.independent:
             consent = replace(consent, personal_model=True, public_key=public_key(state.signing_key))
-            status = replace(status, waiting_people=len(state.lists.waiting()))
+            status = replace(status, waiting_people=len(state.lists.waiting(view.absent_people)))
         elif status.rows + status.forgotten_rows and (status.changed or site.name in view.forgotten_sites):
             status = replace(status, content_hash=_content_hash(site.see(view)))
         return replace(status, unknown_lists=unknown_lists, consent=consent)
@@ -84,8 +84,11 @@ def _count_rows(visible: VisibleRows) -> SiteStatus:
     _check_key(visible, manifest)
     classes = visible.labels.groups
     counts, enough = visible.by_group(classes).counts, trains(visible)
+    if (changes := visible.changes_left_out) is None:
+        changes = Changes() if manifest is None else visible.changes_since(manifest)[1]
     return SiteStatus(
-        changed=manifest is None or visible.differs_from(manifest),
+        changed=manifest is None or (bool(changes) and not visible.view.as_trained),
+        changes=changes,
         doubt=doubt(visible, manifest),
         training_rows={
             name: int(count) for name, count in zip(classes, counts, strict=True) if count and enough

@@ -180,6 +180,19 @@ class Version(Event, kind="version"):
 
 
 @dataclass(frozen=True)
+class Refreshed(Event, kind="refresh"):
+    """The record starts again: the rounds that follow train a new model on the sites' data as it then stood."""
+
+    token: str
+    """The random name under which the changed sites hold their new training manifests ready."""
+    changed: Sequence[str]
+    changes: Mapping[str, Mapping[str, int]]
+    """By site, the rows added, removed and corrected."""
+    missing_sites: Sequence[str]
+    keys: Mapping[str, str | None] | None = None
+
+
+@dataclass(frozen=True)
 class Redefined(Event, kind="redefinition"):
     sources: Mapping[str, Sequence[str]]
     method: str
@@ -217,9 +230,13 @@ class Scope:
     def kind(self) -> str:
         return "site" if self.sites else "class" if self.classes else "people"
 
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        return (self.token,) if self.token else ()
+
     def __str__(self) -> str:
-        if self.token:
-            people = "1 person" if self.people == 1 else f"{self.people:,} people"
+        if self.kind == "people":
+            people = {0: "nobody", 1: "1 person"}.get(self.people, f"{self.people:,} people")
             return f"{people} at {', '.join(self.at)}" if self.at else people
         names = self.sites or self.classes
         return f"{self.kind if len(names) == 1 else 'sites' if self.sites else 'classes'} {', '.join(names)}"
@@ -240,6 +257,9 @@ class Requested(Event, kind="request"):
     copies: Sequence[str] = ()
     account: str | None = None
     """Whose command recorded it. Entries of release 0.1 do not say."""
+    ids: Mapping[str, Any] | None = None
+    """What became of its list's ids, in counts."""
+    site_reference: str | None = None
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
@@ -308,6 +328,16 @@ class Erased(Event, kind="erasure"):
     """Whether its sums were masked."""
     played_alone: Sequence[str] | None = None
     """The sites that had no mask in some round, since no other site was left in it."""
+
+
+@dataclass(frozen=True)
+class NothingErased(Event, kind="no-erasure"):
+    """A request is met with the model as it is: nobody matched, or nothing has been trained yet."""
+
+    request: int
+    model: str | None
+    residue_sites: Sequence[str]
+    """Erased sites that the model still descends from. They can't be asked whom they held."""
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,12 @@ def refresh(session: Session, cohort: Cohort | None = None) -> dict[str, float |
 
     Returns each one's accuracy on its site's holdout rows.
     """
+    if session.state.version is None:
+        return {}
     everywhere = session.family.personalises(session.specs()[-1].settings)
     if not everywhere and not session.state.keys:  # only sites that sign have operators who could want one
         return {}
-    cohort = cohort or members(session)
+    cohort = cohort or members(session, as_trained=True)
     statuses = {site: cohort.statuses[site] for site in cohort.sites}
     sites = [
         s

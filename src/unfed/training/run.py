@@ -19,6 +19,7 @@ from unfed.models.model import Model
 from unfed.protocol.view import TEST_SITE, Rows
 from unfed.runtime.notebook import Shown
 from unfed.store.events import MAIN, Event, Join, TrainingSettingsSet
+from unfed.store.statements import sat_out
 from unfed.targets.metrics import Figures, doubts
 from unfed.training import personal, standbys
 from unfed.training.absence import missed_rounds
@@ -59,18 +60,16 @@ def train(session: Session, accept: Accept) -> Trained:
     cohort, joining = enrol(session, accept)
     require_consent(cohort, session.settings)
     cohort.require_quorum(0, set(), "Training", everyone=False)
-    if not cohort.sites:
-        least = session.settings.audit.min_group
-        raise RefusedError(
-            f"No site has rows to train on. Each needs {least} training rows (audit.min_group)."
-        )
+    require_training_rows(session, cohort)
     cohort.family.try_out(cohort.classes)
     done, began = len(session.state.rounds), time.perf_counter()
     if not cohort.family.incremental:
         model = _fit(session, cohort, joining)
     else:
         run = _Run(session, cohort, joining)
-        if session.state.replay_due and standbys.can_replay(session, cohort):
+        if _takes_in_changes(session, cohort, accept) or (
+            session.state.replay_due and standbys.can_replay(session, cohort)
+        ):
             run.replay()
         run.rebuild_standbys()
         run.advance(range(done + 1, session.settings.training.rounds + 1))
@@ -98,6 +97,22 @@ def train(session: Session, accept: Accept) -> Trained:
         privacy=Privacy(cohort.federation.masked),
         notes=[*_notes(session, cohort, done), *doubts(holdout.figures(0) or test.figures(0))],
     )
+
+
+def require_training_rows(session: Session, cohort: Cohort) -> None:
+    if not cohort.sites:
+        least = session.settings.audit.min_group
+        raise RefusedError(
+            f"No site has rows to train on. Each needs {least} training rows (audit.min_group)."
+        )
+
+
+def _takes_in_changes(session: Session, cohort: Cohort, accept: Accept) -> bool:
+    """With no round left to run, changed data can reach the model only by a replay."""
+    state = session.state
+    complete = {*state.members} - state.pending_sites <= {*cohort.statuses}
+    finished = len(state.rounds) >= session.settings.training.rounds
+    return accept.changed and bool(state.accepted_changes) and complete and finished
 
 
 def _fit(session: Session, cohort: Cohort, joining: list[Event]) -> Model:
@@ -149,6 +164,9 @@ class _Run:
         replay(self.cohort, [fresh], session.specs(), "replay")
         self.main, self.residue = replace(fresh, scored=self.main.scored), []
         self.tracker.latest = fresh.model
+        # The standbys saw the old model's rows, so they start again too.
+        ready = self.standbys if standbys.can_replay(session, self.cohort) else {}
+        self.standbys = {site: standbys.new_lane(site) for site in ready}
         self.checkpoint("replay", session.version.rounds)
 
     def rebuild_standbys(self) -> None:
@@ -227,8 +245,12 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
             "A retrain left out a site that was missing, or data whose request was withdrawn. "
             "`unfed train` replays it once no member is missing and no request is pending."
         )
-    for request in state.with_status("pending"):
-        notes.append(f"Request {request.number} ({request.scope}) is pending, so its data sat out.")
+    if state.accepted_changes and incremental:
+        notes.append(
+            f"The earlier rounds saw other data at {', '.join(sorted(state.accepted_changes))}. "
+            "`unfed refresh` gives the model of today's data alone."
+        )
+    notes += sat_out(state.with_status("pending"))
     if dropped := sorted(
         {site for entry in state.training_rounds()[done:] for site in entry.main.dropped or ()}
     ):

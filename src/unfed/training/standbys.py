@@ -35,12 +35,16 @@ def wanted(session: Session, cohort: Cohort, members: Sequence[str]) -> list[str
     return [site for site in members if played - {site}]
 
 
+def new_lane(site: str) -> Lane:
+    return Lane(f"without {site}", without=frozenset([site]))
+
+
 def open_lanes(session: Session, cohort: Cohort, members: Sequence[str]) -> dict[str, Lane]:
     """Each wanted standby as it was stored, or without a model where it has to start from round zero."""
     version, lanes = session.state.version, {}
     complete = can_replay(session, cohort)
     for site in wanted(session, cohort, members):
-        lanes[site] = lane = Lane(f"without {site}", without=frozenset([site]))
+        lanes[site] = lane = new_lane(site)
         if version is not None and (stored := version.standbys.get(site)) is not None:
             lane.model, lane.sites = session.load(stored), set(stored.sites)
         elif version is not None and not complete:
