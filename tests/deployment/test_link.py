@@ -113,20 +113,35 @@ def test_a_task_fails_as_soon_as_its_connection_or_its_worker_is_gone(tmp_path):
             line.carry(b"cut")
 
 
+KEYS = MessageHeaderKey
+LOGIN = {KEYS.CHANNEL: "task", KEYS.TOPIC: "register", KEYS.PAYLOAD_ENCODING: "fobs"}
+REPLY = {KEYS.MSG_TYPE: MessageType.REPLY}
+
+
 @pytest.mark.parametrize(
-    ("own", "peer", "to", "channel", "kind", "passes"),
+    ("own", "peer", "headers", "passes"),
     [
-        ("server", "a", "server", "unfed", MessageType.REQ, True),
-        ("server", "a", "b", "unfed", MessageType.REQ, False),
-        ("server", "removed", "server", "task", MessageType.REQ, False),
-        ("server", None, "server", "unfed", MessageType.REQ, False),
-        ("a", "host", "a", "unfed", MessageType.REQ, True),
-        ("a", "host", "a", "task", MessageType.REPLY, True),
-        ("a", "host", "a", "admin", MessageType.REQ, False),
-        ("a", None, "a", "unfed", MessageType.REQ, False),
+        ("server", "a", {}, True),
+        ("server", "a", LOGIN, True),
+        ("server", "a", {KEYS.DESTINATION: "b"}, False),
+        ("server", "a", {KEYS.ORIGIN: "b", KEYS.FROM_CELL: "b"}, False),
+        ("server", "a", {KEYS.CHANNEL: "_net_manager", KEYS.TOPIC: "stop"}, False),
+        ("server", "a", LOGIN | {KEYS.TOPIC: "report_job_failure"}, False),
+        ("server", "a", LOGIN | REPLY, False),
+        ("server", "removed", LOGIN, False),
+        ("server", None, {}, False),
+        ("a", "host", {}, True),
+        ("a", "host", LOGIN | REPLY, True),
+        ("a", "host", LOGIN, False),
+        ("a", "host", {KEYS.CHANNEL: "admin"}, False),
+        ("a", "host", {KEYS.CHANNEL: "admin"} | REPLY, False),
+        ("a", "host", {KEYS.PAYLOAD_ENCODING: "fobs"}, False),
+        ("a", "host", {KEYS.ORIGIN: "b", KEYS.CONN_URL: "tcp://elsewhere.invalid:1"}, False),
+        ("a", "b", {}, False),
+        ("a", None, {}, False),
     ],
 )
-def test_only_expected_messages_of_certified_peers_pass(own, peer, to, channel, kind, passes):
+def test_only_expected_messages_of_certified_peers_pass(own, peer, headers, passes):
     screens = []
     cell = SimpleNamespace(
         add_incoming_filter=lambda channel, topic, screen: screens.append(screen),
@@ -134,8 +149,10 @@ def test_only_expected_messages_of_certified_peers_pass(own, peer, to, channel, 
         set_cell_disconnected_cb=lambda _: None,
         get_fqcn=lambda: own,
     )
-    Channel(SimpleNamespace(core_cell=cell), None, None, lambda name: name != "removed")
-    keys = MessageHeaderKey
-    message = Message({keys.DESTINATION: to, keys.CHANNEL: channel, keys.MSG_TYPE: kind})
+    admitted, sender = (("a", "b"), peer) if own == "server" else (("host",), "server")
+    Channel(SimpleNamespace(core_cell=cell), None, None, lambda name: name in admitted)
+    route = {KEYS.ORIGIN: sender, KEYS.FROM_CELL: sender, KEYS.DESTINATION: own}
+    task = {KEYS.CHANNEL: "unfed", KEYS.MSG_TYPE: MessageType.REQ, KEYS.PAYLOAD_ENCODING: "bytes"}
+    message = Message(route | task | headers)
     message.set_prop(MessagePropKey.COMMON_NAME, peer)
     assert (not screens[0](message)) == passes

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from deployment.harness import eventually, kill, paused
 from made_up import entries, same, tables, write
@@ -52,11 +53,23 @@ def rounds_since(three, done):
     return entries(Project(three.project), "round")[done:]
 
 
-def test_a_site_answers_none_of_nvflares_own_requests(three):
-    """Jobs and shell commands would come that way."""
-    (three.deployment.home.server / "ask").touch()
-    eventually((outcomes := three.deployment.home.server / "outcomes").exists, "the outcomes")
-    assert json.loads(outcomes.read_text()) == {"admin": "timeout", "network": "timeout"}
+def test_neither_end_answers_nvflares_own_requests_even_while_it_starts(three):
+    """Jobs, shell commands and the order to stop would come that way."""
+    for workspace in (three.deployment.home.server, Station(three.folder / "a").workspace):
+        (workspace / "ask").touch()
+        eventually((outcomes := workspace / "outcomes").exists, "the outcomes")
+        assert json.loads(outcomes.read_text()) == dict.fromkeys(["first", "admin", "network"], "timeout")
+
+
+def test_nvflare_listens_on_no_port_but_the_servers(three):
+    listening = subprocess.check_output([*three.namespace.enter, "ss", "-Hltnp"], text=True).splitlines()
+    family = [
+        child
+        for name in ("server", *"abc")
+        for child in psutil.Process(three.processes[name].pid).children(recursive=True)
+    ]
+    own = [line for line in listening if any(f"pid={child.pid}," in line for child in family)]
+    assert {line.split()[3].rpartition(":")[2] for line in own} == {"8002"}
 
 
 def test_a_site_killed_mid_round_is_waited_for_and_the_model_keeps_every_bit(three):

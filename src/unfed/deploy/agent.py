@@ -13,7 +13,15 @@ from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
 
 from unfed.deploy import sockets
-from unfed.deploy.channel import BEAT_SECONDS, CHUNK_BYTES, QUIET_SECONDS, SERVER, Channel, Fields
+from unfed.deploy.channel import (
+    BEAT_SECONDS,
+    CHUNK_BYTES,
+    QUIET_SECONDS,
+    SERVER,
+    Channel,
+    Fields,
+    start_cells_closed,
+)
 from unfed.deploy.station import Station
 
 
@@ -62,6 +70,7 @@ _ACTIONS = {"put": Worker.put, "run": Worker.run, "get": Worker.get}
 class Agent(FLComponent):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        start_cells_closed()
         self._workers: dict[str, Worker] = {}
         self._lock = threading.Lock()
         self._silence, self._connected = 0.0, False
@@ -71,9 +80,10 @@ class Agent(FLComponent):  # type: ignore[misc]
     def handle_event(self, event_type: str, fl_ctx: Any) -> None:
         if event_type == EventType.SYSTEM_BOOTSTRAP:
             self._parent, self._station = sockets.Parent(), Station(Path.cwd().parent)
-            self._channel = Channel(fl_ctx.get_engine().get_cell(), self._receive, self._disconnected)
+            # The sites' certificates come from the same authority, and TLS alone would take one for the server's.
+            cell, host = fl_ctx.get_engine().get_cell(), self._station.kit.address.host
+            self._channel = Channel(cell, self._receive, self._disconnected, lambda peer: peer == host)
         elif event_type == EventType.SYSTEM_START:  # it has logged in
-            self._channel.shut_out_jobs()
             threading.Thread(target=self._beat, daemon=True).start()
 
     def _beat(self) -> None:

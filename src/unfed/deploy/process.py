@@ -122,6 +122,8 @@ def running_nvflare(workspace: Path, lock: int) -> AbstractContextManager[Child]
     """The server or the client that `workspace` is set up for."""
     (workspace / "tmp").mkdir(exist_ok=True)
     variables = {"PATH": _search_path(workspace / "blocked"), "TMPDIR": str(workspace / "tmp")}
+    # A login message can carry files, which would otherwise stay in /tmp.
+    variables["NVFLARE_DATUM_DIR"] = variables["TMPDIR"]
     # Or glibc gives each thread a heap that keeps the chunks that passed through it, and threads come with sites.
     variables["MALLOC_ARENA_MAX"] = "1"
     command = ["bash", str(workspace / "startup" / "sub_start.sh"), "--once"]

@@ -16,7 +16,7 @@ from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
 
 from unfed.deploy import sockets
-from unfed.deploy.channel import QUIET_SECONDS, Channel, Fields
+from unfed.deploy.channel import QUIET_SECONDS, Channel, Fields, start_cells_closed
 from unfed.deploy.home import Home
 from unfed.deploy.link import FaultError, Link
 from unfed.deploy.reports import Report
@@ -33,6 +33,7 @@ _MOST_SITES = 10_000
 class Relay(FLComponent):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        start_cells_closed()
         self._links: dict[str, Link] = {}
         self._commands: set[str] = set()
         self._changed = threading.Condition()
@@ -45,7 +46,6 @@ class Relay(FLComponent):  # type: ignore[misc]
         self._home = Home(Path(engine.get_workspace().get_root_dir()).resolve().parents[1])
         self._invited = {*self._home.roll().sites}
         self._channel = Channel(engine.get_cell(), self._receive, self._drop, self._is_invited)
-        self._channel.shut_out_jobs()
         threading.Thread(target=self._count_silence, daemon=True).start()
         threading.Thread(target=self._accept, args=[sockets.listen(self._home.socket)], daemon=True).start()
         parent.tell("up")

@@ -1,4 +1,7 @@
-"""With this on its path, a test's server makes NVFlare's own requests of site a once its workspace has a file `ask`."""
+"""With this on its path, a test's server and site a make NVFlare's own requests of each other.
+
+Each asks as soon as they are connected, and again once its workspace has a file `ask`.
+"""
 
 import json
 import sys
@@ -7,21 +10,28 @@ import time
 from pathlib import Path
 
 
-def meddle():
-    while not Path("ask").exists():
-        time.sleep(0.2)
-    from nvflare.fuel.f3.cellnet.core_cell import CoreCell
+def own_cell():
+    module = sys.modules.get("nvflare.fuel.f3.cellnet.core_cell")
+    return next(iter(module.CoreCell.ALL_CELLS.values()), None) if hasattr(module, "CoreCell") else None
+
+
+def meddle(peer):
+    while not ((cell := own_cell()) and peer in cell.agents):
+        time.sleep(0.05)
     from nvflare.fuel.f3.message import Message
 
     def outcome(channel, topic):
-        reply = CoreCell.ALL_CELLS["server"].send_request(channel, topic, "a", Message(), timeout=2)
-        return reply.get_header("cn__return_code")
+        return cell.send_request(channel, topic, peer, Message(), timeout=2).get_header("cn__return_code")
 
+    outcomes = {"first": outcome("_net_manager", "peers")}
+    while not Path("ask").exists():
+        time.sleep(0.2)
     Path("ask").unlink()
-    outcomes = {"admin": outcome("admin", "admin"), "network": outcome("_net_manager", "cells")}
+    outcomes |= {"admin": outcome("admin", "admin"), "network": outcome("_net_manager", "peers")}
     Path("draft").write_text(json.dumps(outcomes))
     Path("draft").rename("outcomes")
 
 
-if "nvflare.private.fed.app.server.server_train" in sys.orig_argv:
-    threading.Thread(target=meddle, daemon=True).start()
+for program, peer in (("server.server_train", "a"), ("client.client_train", "server")):
+    if f"nvflare.private.fed.app.{program}" in sys.orig_argv:
+        threading.Thread(target=meddle, args=[peer], daemon=True).start()
