@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from unfed import InputError, RefusedError
+from unfed.deploy.console import Console
 from unfed.deploy.coordinator import Deployment
 from unfed.deploy.kit import Kit
 from unfed.deploy.signing import fingerprint, read_request
@@ -86,6 +87,32 @@ def test_a_wrong_request_or_a_kit_for_another_key_is_refused(consortium, north):
     with pytest.raises(RefusedError, match="removed"):
         consortium.deployment.sign(request)
     assert not consortium.deployment.home.kit("south").exists()
+
+
+def test_a_kit_that_brings_a_key_does_not_replace_the_sites_own(consortium, north, tmp_path):
+    before, key = north.kit, Kit.load(consortium.deployment.home.server_kit)
+    before.model_copy(update={"key": key.key, "certificate": key.certificate}).save(tmp_path / "north.kit")
+    (waiting := Station(tmp_path / "site")).request("north")
+    for station in (north, waiting):
+        with pytest.raises(RefusedError, match="kit for the key with the fingerprint"):
+            station.configure(tmp_path / "north.kit", data=tmp_path)
+    assert north.kit == before
+
+
+def test_a_refused_proxy_is_not_repeated_with_its_password(north):
+    with pytest.raises(InputError, match="write it as") as refusal:
+        north.configure(proxy="https://ward:hunter2@proxy.example.org:3128")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_line_that_a_power_cut_left_unfinished_costs_the_log_no_other_entry(north):
+    entry = {"time": "2026-01-01T00:00:00+00:00", "task": "OfferKey", "asked": {"left": ["south"]}}
+    said, line = [], json.dumps(entry) + "\n"
+    console = Console(north, said.append)
+    north.log_file.write_text(line + line[:-3] + line + line[:-2])
+    assert north.log() == [entry, entry]
+    console.refresh()
+    assert said[-1].endswith("being erased: south.")
 
 
 def test_what_is_no_sound_request_is_refused(consortium, north, tmp_path):

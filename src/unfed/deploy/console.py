@@ -1,11 +1,10 @@
 """Telling a site's operator what it allows, who is in the consortium, and what waits for approval."""
 
-import json
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from unfed.deploy.station import Station
+from unfed.deploy.station import Station, log_entries
 from unfed.errors import UnfedError
 
 
@@ -49,7 +48,7 @@ class Console:
                 log.seek(start := self._logged if self._logged < size else 0)  # it may have been rotated
                 *lines, _ = log.read().split(b"\n")
             self._logged = start + sum(map(len, lines)) + len(lines)
-            if offers := [json.loads(line) for line in lines if b'"task": "OfferKey"' in line]:
+            if offers := [entry for entry in log_entries(lines) if entry["task"] == "OfferKey"]:
                 self._left = sorted({site for entry in offers for site in entry["asked"]["left"]})
         return self._left
 

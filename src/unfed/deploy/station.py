@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from os import PathLike
@@ -70,6 +70,13 @@ class PendingKey(Record):
     name: str
     key: Annotated[str, Field(repr=False)]
     request: str
+
+
+def log_entries(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """A power cut or a full disk can leave a line unfinished, and the next entry then goes on in that line."""
+    for line in lines:
+        with suppress(ValueError):
+            yield json.loads(line[line.rindex(b'{"time": ') :])
 
 
 class Station:
@@ -163,7 +170,8 @@ class Station:
             raise RefusedError(
                 f"{kit} is for another site or consortium than {self.folder}. Use a new folder."
             )
-        new = new if new.key else self._with_own_key(new, kit)
+        if kit is not None and not (new.key and self._takes_a_key()):
+            new = self._with_own_key(new, kit)
         chosen = self.policy.model_dump() if self._policy.exists() else {}
         chosen |= {name: value for name, value in choices.items() if value is not None}
         for name in {*allow, *disallow} - {*Permission}:
@@ -186,7 +194,8 @@ class Station:
             policy = Policy.model_validate(chosen | {"data": Path(chosen["data"]).expanduser().absolute()})
         except ValidationError as error:
             fault = error.errors()[0]
-            raise InputError(f"{fault['input']!r} won't do as {fault['loc'][0]}: {fault['msg']}.") from None
+            given = "That" if fault["loc"][0] == "proxy" else repr(fault["input"])  # it may hold a password
+            raise InputError(f"{given} won't do as {fault['loc'][0]}: {fault['msg']}.") from None
         if choices.get("data") is not None and not policy.data.exists():
             raise InputError(f"There is no data at {policy.data}.")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -295,8 +304,7 @@ class Station:
             What the site was asked and what it sent, oldest first.
         """
         self.kit  # noqa: B018  refuses a folder that is no site's
-        lines = self.log_file.read_text(encoding="utf-8").splitlines() if self.log_file.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("}")]
+        return [*log_entries(self.log_file.read_bytes().splitlines())] if self.log_file.exists() else []
 
     def public_key(self) -> str | None:
         """Look up the key with which this site signs its updates.
@@ -381,6 +389,10 @@ class Station:
             )
         write_csv(frame, out)
         return frame
+
+    def _takes_a_key(self) -> bool:
+        """Whether a kit may bring its key: on one machine, or as a first kit from release 0.1."""
+        return not self._pending_key.exists() and (not self._kit.exists() or self.kit.address.on_one_machine)
 
     def _with_own_key(self, kit: Kit, path: Path | None) -> Kit:
         keys = [PendingKey.load(self._pending_key).key] if self._pending_key.exists() else []
