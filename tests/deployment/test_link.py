@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 pytest.importorskip("nvflare")
 
+from nvflare.fuel.f3.cellnet.core_cell import CoreCell
 from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey, MessagePropKey, MessageType
 from nvflare.fuel.f3.message import Message
 
 from unfed.deploy import sockets
 from unfed.deploy.agent import Agent
-from unfed.deploy.channel import CHUNK_BYTES, Channel
+from unfed.deploy.channel import CHUNK_BYTES, Channel, start_cells_closed
 from unfed.deploy.link import FaultError, Link
 from unfed.deploy.station import Station
 
@@ -113,6 +114,27 @@ def test_a_task_fails_as_soon_as_its_connection_or_its_worker_is_gone(tmp_path):
             line.carry(b"cut")
 
 
+def cell_and_its_filters(name):
+    filters = []
+    cell = SimpleNamespace(
+        add_incoming_filter=lambda channel, topic, screen: filters.append(screen),
+        register_request_cb=lambda *_: None,
+        set_cell_disconnected_cb=lambda _: None,
+        get_fqcn=lambda: name,
+    )
+    return cell, filters
+
+
+def test_a_cell_drops_every_message_from_its_start_until_it_has_its_channel(monkeypatch):
+    (cell, filters), dropped = cell_and_its_filters("starting"), []
+    monkeypatch.setattr(CoreCell, "start", lambda _: dropped.extend(drop(Message()) for drop in filters))
+    start_cells_closed.__wrapped__()
+    CoreCell.start(cell)
+    assert any(dropped)
+    Channel(SimpleNamespace(core_cell=cell), None, None, None)
+    assert filters[0](Message()) is None
+
+
 KEYS = MessageHeaderKey
 LOGIN = {KEYS.CHANNEL: "task", KEYS.TOPIC: "register", KEYS.PAYLOAD_ENCODING: "fobs"}
 REPLY = {KEYS.MSG_TYPE: MessageType.REPLY}
@@ -142,13 +164,7 @@ REPLY = {KEYS.MSG_TYPE: MessageType.REPLY}
     ],
 )
 def test_only_expected_messages_of_certified_peers_pass(own, peer, headers, passes):
-    screens = []
-    cell = SimpleNamespace(
-        add_incoming_filter=lambda channel, topic, screen: screens.append(screen),
-        register_request_cb=lambda *_: None,
-        set_cell_disconnected_cb=lambda _: None,
-        get_fqcn=lambda: own,
-    )
+    cell, screens = cell_and_its_filters(own)
     admitted, sender = (("a", "b"), peer) if own == "server" else (("host",), "server")
     Channel(SimpleNamespace(core_cell=cell), None, None, lambda name: name in admitted)
     route = {KEYS.ORIGIN: sender, KEYS.FROM_CELL: sender, KEYS.DESTINATION: own}

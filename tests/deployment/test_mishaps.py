@@ -53,12 +53,12 @@ def rounds_since(three, done):
     return entries(Project(three.project), "round")[done:]
 
 
-def test_neither_end_answers_nvflares_own_requests_even_while_it_starts(three):
+def test_neither_end_answers_nvflares_own_requests(three):
     """Jobs, shell commands and the order to stop would come that way."""
     for workspace in (three.deployment.home.server, Station(three.folder / "a").workspace):
         (workspace / "ask").touch()
         eventually((outcomes := workspace / "outcomes").exists, "the outcomes")
-        assert json.loads(outcomes.read_text()) == dict.fromkeys(["first", "admin", "network"], "timeout")
+        assert json.loads(outcomes.read_text()) == {"admin": "timeout", "network": "timeout"}
 
 
 def test_nvflare_listens_on_no_port_but_the_servers(three):

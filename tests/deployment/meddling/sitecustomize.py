@@ -1,6 +1,6 @@
 """With this on its path, a test's server and site a make NVFlare's own requests of each other.
 
-Each asks as soon as they are connected, and again once its workspace has a file `ask`.
+Each does so once its workspace has a file `ask`.
 """
 
 import json
@@ -10,24 +10,19 @@ import time
 from pathlib import Path
 
 
-def own_cell():
-    module = sys.modules.get("nvflare.fuel.f3.cellnet.core_cell")
-    return next(iter(module.CoreCell.ALL_CELLS.values()), None) if hasattr(module, "CoreCell") else None
-
-
 def meddle(peer):
-    while not ((cell := own_cell()) and peer in cell.agents):
-        time.sleep(0.05)
+    while not Path("ask").exists():
+        time.sleep(0.2)
+    from nvflare.fuel.f3.cellnet.core_cell import CoreCell
     from nvflare.fuel.f3.message import Message
+
+    [cell] = CoreCell.ALL_CELLS.values()
 
     def outcome(channel, topic):
         return cell.send_request(channel, topic, peer, Message(), timeout=2).get_header("cn__return_code")
 
-    outcomes = {"first": outcome("_net_manager", "peers")}
-    while not Path("ask").exists():
-        time.sleep(0.2)
     Path("ask").unlink()
-    outcomes |= {"admin": outcome("admin", "admin"), "network": outcome("_net_manager", "peers")}
+    outcomes = {"admin": outcome("admin", "admin"), "network": outcome("_net_manager", "peers")}
     Path("draft").write_text(json.dumps(outcomes))
     Path("draft").rename("outcomes")
 
