@@ -72,6 +72,8 @@ class Gate:
             entry["public_key"] = reply.consent.public_key
         if isinstance(reply, Agreed):
             entry["roster"] = reply.fingerprint
+        if isinstance(reply, Masked) and reply.withheld:
+            entry["asked"]["sent only zeros"] = True
         shown = reply.shown if isinstance(reply, Masked) else reply
         if isinstance(shown, Contribution) and shown.signatures:
             entry["signatures"] = [*shown.signatures.values()]

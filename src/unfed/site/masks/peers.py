@@ -49,7 +49,7 @@ class Peers:
         if not self.cohorts:  # a site that is new, or that was not masking yet, takes the ledger's word
             self.cohorts |= {*map(frozenset, roster.cohorts)}
         self.keys |= keys
-        self.members = sorted(roster.members)
+        self.members = sorted({*roster.members} - {*roster.left})
         self.remember(roster.members)
 
     def remember(self, cohort: Collection[str]) -> None:
