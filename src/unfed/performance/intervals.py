@@ -1,0 +1,25 @@
+"""95% intervals for figures between 0 and 1."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from unfed.performance.estimates import FIGURES, Estimates
+from unfed.runtime.tensors import Array
+
+# On few people a variance is often too small, and at 0 or 1 it is zero. So it is pooled with this many
+# imagined people, who vary as much as a figure can.
+_IMAGINED = 0.1
+# KS is the largest of many noisy gaps, and so too high by about this many standard errors.
+_KS, _KS_BIAS = FIGURES.index("ks"), 0.6
+
+
+def intervals(estimates: Estimates, spread: Array) -> Array:
+    """[class, figure, low or high]: Wilson's interval, for as many independent rows as would be as precise."""
+    values, (variance, weight) = estimates.values, np.where(np.isnan(estimates.values), np.nan, spread)
+    people = 1 / weight  # fewer than their number, where some have many more rows than others
+    rows = (values * (1 - values) + _IMAGINED / people) / (variance + _IMAGINED / people**2)
+    pull = stdtrit(np.maximum(1, people - 1), 0.975) ** 2 / rows
+    reach = np.sqrt(pull * values * (1 - values) + pull**2 / 4)
+    low, high = ((values + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    low[:, _KS] -= _KS_BIAS * np.sqrt(variance[:, _KS])
+    return np.stack([np.clip(low, 0, values), np.clip(high, values, 1)], -1)
