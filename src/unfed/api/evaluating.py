@@ -1,0 +1,64 @@
+"""Serving a user's labelled file as a site of this process, so that it is measured just as holdout rows are."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+import numpy as np
+
+from unfed.coordinator.session import Session
+from unfed.data.records import Source
+from unfed.errors import InputError
+from unfed.federation.federation import Federation
+from unfed.protocol.tasks import R, Task
+from unfed.protocol.view import TEST_SITE
+from unfed.site.guard import Guard
+from unfed.site.serving import serve
+from unfed.site.site import SiteSetup
+from unfed.validation.run import LabelledFile
+
+
+class _OneSite:
+    def __init__(self, guard: Guard) -> None:
+        self._guard, self.faults = guard, dict[str, str]()
+
+    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+        replies = serve([(self._guard, task) for task in tasks.values()])
+        return zip(tasks, cast(Iterator[R], replies), strict=True)
+
+    def close(self) -> None:
+        pass
+
+
+@contextmanager
+def labelled_file(session: Session, source: Source | None) -> Iterator[LabelledFile | None]:
+    if source is None:
+        yield None
+        return
+    settings, name = session.settings, source.name if isinstance(source, Path) else "the given rows"
+    # The lists of erased people stay with the sites, and measuring a row learns nothing from it.
+    view = replace(session.view(), absent_people=(), erased_labels=(), erasures=0)
+    with TemporaryDirectory() as folder:
+        guard = Guard(SiteSetup(TEST_SITE, source, Path(folder), settings.device, settings.model.own_code))
+        try:
+            visible = guard.site.see(view)
+        except InputError as error:
+            raise InputError(str(error).replace("Its data", name, 1)) from None
+        records, used = visible.dataset.records, int(visible.present.sum())
+        ids = None if records.ids is None else records.ids.filter(visible.present)
+        if (
+            people := used if ids is None else ids.drop_nulls().n_unique() + ids.null_count()
+        ) < view.min_group:
+            raise InputError(
+                f"{name} has labelled rows of {people:,} people, and figures need {view.min_group}. "
+                "Bring more, or lower that with --set audit.min_group=N."
+            )
+        unlabelled = int(np.count_nonzero(records.labels < 0))
+        left_out = {"have no label": unlabelled, "are of an erased class": len(records) - used - unlabelled}
+        notes = [
+            f"{name}: {rows:,} row(s) {why}, and are left out." for why, rows in left_out.items() if rows
+        ]
+        yield LabelledFile(name, Federation(_OneSite(guard)), view, [*records.notes, *notes])

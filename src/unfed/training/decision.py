@@ -1,0 +1,58 @@
+"""Taking up another decision rule. The rule belongs to a version, so an erasure never changes it."""
+
+from dataclasses import replace
+
+from unfed.config.decision import DecisionRule
+from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.evaluation import tuned
+from unfed.coordinator.session import Session
+from unfed.errors import InputError, RefusedError
+from unfed.models.model import Model
+from unfed.store.events import Stored, Version
+
+
+def adopt(session: Session, cohort: Cohort) -> Cohort:
+    """The cohort under the settings' rule. A model under another gets a new version, with the same weights."""
+    rule, old = session.settings.decision, session.state.version
+    if old is None:
+        check_applies(rule, len(cohort.classes))
+    elif rule != session.decision:
+
+        def retuned(stored: Stored) -> Stored:
+            return session.put(under_rule(session, cohort, stored), stored.sites, stored.residue)
+
+        standbys = {site: retuned(stored) for site, stored in old.standbys.items()}
+        new = replace(old, number=old.number + 1, reason="decision", decision=rule.stated or None)
+        session.commit(replace(new, model=retuned(old.model), standbys=standbys))
+        session.store.sweep(session.state)
+    return replace(cohort, decision=rule)
+
+
+def under_rule(session: Session, cohort: Cohort, stored: Stored) -> Model:
+    """A stored model with the threshold that the settings ask for."""
+    model, rule, state = session.load(stored), session.settings.decision, session.state
+    check_applies(rule, len(model.classes))
+    if rule.threshold is not None:
+        return replace(model, threshold=rule.threshold)
+    if away := sorted({*stored.sites} & {*state.members} - {*cohort.statuses} - state.pending_sites):
+        raise RefusedError(
+            f"Choosing a threshold takes every site's validation rows, and {', '.join(away)} can't take part now."
+        )
+    return tuned(replace(cohort, decision=rule), model, stored.sites)
+
+
+def check_applies(rule: DecisionRule, classes: int) -> None:
+    if rule.stated and classes != 2:
+        raise InputError(
+            f"{rule} needs two classes, and there are {classes}: the likeliest of them is predicted. "
+            "Take it out, or merge classes first."
+        )
+
+
+def require_adopted(rule: DecisionRule, version: Version) -> None:
+    """Or decisions would follow another rule than the one that the user has written down."""
+    if rule.stated and rule.stated != version.decision:
+        raise RefusedError(
+            f"unfed.toml has {rule}, but model version {version.number} decides by "
+            f"{DecisionRule(**version.decision or {})}. Run `unfed train`: it takes up the rule without new rounds."
+        )

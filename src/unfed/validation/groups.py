@@ -1,0 +1,60 @@
+"""Figures by the values of a column: agreeing on the groups, and naming them."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from unfed.data.parsing.labels import code_key, natural_order
+from unfed.data.parsing.names import column_key
+from unfed.errors import InputError, unknown
+from unfed.performance import bands
+from unfed.protocol.validating import MOST_VALUES, ColumnValues, CountColumn, DescribeColumn, Grouping
+from unfed.validation.measuring import Panel, measure
+from unfed.validation.results import Performance
+
+MISSING, OTHER = "(missing)", "(other)"
+
+
+def by_column(panel: Panel, column: str) -> tuple[dict[str, Performance], list[str]]:
+    """The figures of each group that has rows, and notes on them."""
+    task = DescribeColumn(panel.view, column)
+    replies = panel.federation.each(dict.fromkeys(panel.sites, task), everyone=True)
+    grouping, names = _agree(panel, column, replies.values())
+    measured = zip([*names, MISSING, OTHER], measure(panel, grouping).groups, strict=True)
+    groups, notes = {name: group for name, group in measured if group is not None}, []
+    if OTHER in groups:
+        least = panel.view.min_group
+        beyond = f", and of all past the {MOST_VALUES} commonest" if len(names) == MOST_VALUES else ""
+        notes.append(
+            f"By {column}, {OTHER} has the rows of each group that fewer than {least} people share at their site"
+            f"{beyond}. Where those are fewer than {least} people in all, it is filled up from the largest group, "
+            "so that subtraction can't show them."
+        )
+    if lacking := [site for site, reply in replies.items() if reply.kind in ("absent", "personal")]:
+        notes.append(f"{column} can't be grouped by at {', '.join(lacking)}, whose rows count as {OTHER}.")
+    return groups, notes
+
+
+def _agree(panel: Panel, column: str, replies: Iterable[ColumnValues]) -> tuple[Grouping, list[str]]:
+    replies, schema = list(replies), panel.view.schema
+    kinds = {reply.kind for reply in replies}
+    if kinds == {"absent"}:
+        known = [*schema.numbers, *schema.categories, *schema.exclude]
+        if not known or column_key(column) in map(column_key, known):
+            raise InputError(f"--by: the data has no column {column!r}.")
+        raise InputError(f"--by: {unknown('column', column, known)}")
+    if kinds <= {"absent", "personal"}:
+        raise InputError(
+            f"--by: {column!r} holds ids, names or free text, so its groups would be single people. "
+            "Choose a column whose values many share."
+        )
+    if any(reply.varied for reply in replies) and "category" not in kinds:
+        totals = panel.sum(CountColumn(panel.view, column))
+        cuts = bands.cuts(totals["counts"], months="date" in kinds)
+        return Grouping(column, cuts=cuts), bands.names(cuts, months="date" in kinds)
+    spelled, votes = dict[str, str](), Counter[str]()
+    for reply in replies:
+        for place, value in enumerate(reply.common):
+            if value not in (MISSING, OTHER):
+                votes[spelled.setdefault(code_key(value), value)] += MOST_VALUES - place
+    values = natural_order(value for value, _ in votes.most_common(MOST_VALUES))
+    return Grouping(column, values), [*values]
