@@ -21,6 +21,7 @@ class Page(HTMLParser):
     def __init__(self, report):
         super().__init__()
         self.tags, self.links, self.parts, self.section = set(), [], {}, ""
+        self.folds, self.shown = [], []
         self.feed(report.path.read_text(encoding="utf-8"))
         self.text = {name: " ".join(" ".join(parts).split()) for name, parts in self.parts.items()}
 
@@ -29,9 +30,20 @@ class Page(HTMLParser):
         self.links += [value for name, value in attributes if name in ("src", "srcset", "href")]
         if tag == "section":
             self.section = dict(attributes)["id"]
+        if tag in ("details", "style"):
+            self.folds.append("open" not in dict(attributes))
+        elif tag == "summary":
+            self.folded, self.folds[-1] = self.folds[-1], False
+
+    def handle_endtag(self, tag):
+        if tag in ("details", "style"):
+            self.folds.pop()
+        elif tag == "summary":
+            self.folds[-1] = self.folded
 
     def handle_data(self, text):
         self.parts.setdefault(self.section, []).append(text)
+        self.shown += [] if any(self.folds) else text.split()
 
     def pictures(self, kind):
         return [base64.b64decode(link.partition(",")[2]) for link in self.links if f"image/{kind}" in link]
@@ -71,23 +83,23 @@ def test_an_erasure_shows_its_figures_and_its_audit(project):
     project.train(settings={"training.rounds": 8})
     found = Page(write(project, gains=False))
     assert "1 erasure request, met exactly." in found.text[""]
-    assert f"Reference: “{MARKUP}”" in found.text["summary"] and "need recalling" in found.text["summary"]
-    assert f"exact by standby {done.reason}" in found.text["summary"]
-    assert f"{done.verdict} by a full audit" in found.text["summary"]
+    assert re.search(f"need recalling.* 1 site bank-0 .* exact .* {done.verdict}", found.text["summary"])
     evidence, was, now = found.text["requests"], done.before.pooled, done.after.pooled
+    assert f"Reference: “{MARKUP}”" in evidence and f"exact by standby {done.reason}" in evidence
+    assert (
+        f"{done.verdict} by a full audit" in evidence and f"{done.flips.rows} holdout decisions" in evidence
+    )
     assert f"All sites {now.rows} {was.accuracy:.3f} → {now.accuracy:.3f}" in evidence
     assert f"{done.after.worst_site} worst" in evidence and "bank-3 withheld: fewer than 10 rows" in evidence
     assert f"residue of {done.evidence.detectable:.1f} standard deviations" in evidence
     assert re.search(
         "Rounds 1 to 6.*deleted.*Erased site bank-0.*simple from plain.*Rounds 7 to 8", found.text["lineage"]
     )
-    _, curves, *tests = (picture.decode() for picture in found.pictures("svg"))
+    *tests, _, _, _, _, curves = (picture.decode() for picture in found.pictures("svg"))
     assert ">request 1, new classes<" in curves
     for test, picture in zip(done.evidence.tests, tests, strict=True):
         assert f">{test.untouched:.3f}<" in picture and f">{test.result:.3f}<" in picture
-    assert (
-        all(what in found.text["kept"] for what in done.purged) and made_up.CLASSES[1] in found.text["kept"]
-    )
+    assert all(what in evidence for what in done.purged) and made_up.CLASSES[1] in found.text["kept"]
     assert "script" not in found.tags and all(link.startswith(("#", "data:")) for link in found.links)
     assert not re.search("complian|anonym", str(found.text), re.IGNORECASE)
 
@@ -101,14 +113,29 @@ def test_requests_that_did_not_end_well(project, monkeypatch):
     project.withdraw(2)
     found = Page(write(project))
     assert "3 erasure requests: 1 met approximately, 1 still pending and 1 withdrawn." in found.text[""]
-    summary = found.text["summary"]
+    summary = found.text["summary"] + found.text["requests"]
     assert "has not forgotten the data of request 3" in summary and f"reason: “{MARKUP}”" in summary
     assert "still descends from the data of request 1" in summary and "inconclusive not tested" in summary
     assert summary.count("The check stopped finetune: it costs too much.") == 2
     assert found.text["requests"].count("thrown away") == 2 and "script" not in found.tags
     project.forget(sites="bank-1", method="retrain")
-    summary = Page(write(project, gains=False)).text["summary"]
+    summary = str(Page(write(project, gains=False)).text)
     assert "since trained afresh" in summary and "still descends" not in summary
+
+
+def test_the_validators_page(tmp_path):
+    project = made_up.table_project(tmp_path, settings={"decision.threshold": 0.3})
+    found, result = Page(write(project, by=["region"], gains=False)), project.evaluate(by="region")
+    figures, south = found.text["figures"], result.groups["region"]["south"]
+    low, high = result.pooled.intervals["pr_auc"]
+    assert f"PR-AUC {result.pooled.pr_auc:.3f} {low:.3f}–{high:.3f}" in figures
+    assert (
+        f"south {south.rows} {south.auc:.3f}" in figures and "0.300 on, a threshold that was fixed" in figures
+    )
+    labels = b">1 \xe2\x88\x92 specificity<", b">sensitivity (recall)<", b">true rate<"
+    assert all(label in chart for label, chart in zip(labels, found.pictures("svg"), strict=False))
+    with pytest.raises(InputError, match="holds ids"):
+        write(project, by=["person"])
 
 
 def test_a_method_that_gave_up_has_no_figures(project, monkeypatch):
@@ -119,7 +146,7 @@ def test_a_method_that_gave_up_has_no_figures(project, monkeypatch):
     with pytest.raises(StoppedError):
         project.forget(sites="bank-0", method="finetune")
     found = Page(write(project, gains=False))
-    assert "stopped finetune: it found no way." in found.text["summary"]
+    assert "stopped finetune: it found no way." in found.text["requests"]
     assert "there are no figures" in found.text["requests"]
 
 

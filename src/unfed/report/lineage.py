@@ -1,10 +1,14 @@
 """How today's model came to be: the ledger's events, in order."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from unfed.config.decision import DecisionRule
 from unfed.report.words import count, listed
-from unfed.store.events import Version
+from unfed.store.events import Round, Version
+from unfed.store.flips import flips_in_words
 from unfed.store.ledger import Entry
 from unfed.store.state import State
 from unfed.training.absence import absences
@@ -23,20 +27,38 @@ class Step:
     text: str
     version: Version | None = None
     """The model that the step made, if it made one."""
+    erasures: tuple[Entry, ...] = ()
 
 
 def steps(state: State) -> list[Step]:
     story: list[Step] = []
     cause, trained, began = state.entries[0], 0, 0
-    rounds = state.training_rounds()
+    rounds: list[Round] = []
+    met: list[Entry] = []
     for entry in state.entries:
-        if entry.kind in ("erasure", "redefinition"):
-            cause = entry
+        if entry.kind == "erasure":
+            met.append(entry)
+        elif entry.kind in ("redefinition", "refresh"):
+            cause, rounds = entry, [] if entry.kind == "refresh" else rounds
+        elif isinstance(entry.event, Round) and entry.event.purpose == "train":
+            rounds.append(entry.event)
         elif isinstance(version := entry.event, Version):
-            if version.reason == "redefinition" or version.reason.startswith("request"):
-                story.append(Step(entry.time, *_change(cause, state), version))
+            if version.reason.startswith("request"):
+                # A year has many erasures of people. Those in a row make one step.
+                if story and _of_people(state, story[-1].erasures) and _of_people(state, met):
+                    met = [*story.pop().erasures, *met]
+                story.append(_erased(state, entry.time, tuple(met), version))
+                met = []
+            elif version.reason == "redefinition":
+                story.append(Step(entry.time, "Redefined the classes", _redefined(cause.body), version))
+            elif version.reason == "refresh":
+                story.append(Step(entry.time, "Refreshed", _refreshed(cause.body), version))
             elif version.reason == "replay":
-                story.append(Step(entry.time, "Trained afresh", "With a withdrawn request's data.", version))
+                text = "On data that had changed, or that an earlier retrain had left out."
+                story.append(Step(entry.time, "Trained afresh", text, version))
+            elif version.reason == "decision":
+                text = f"The threshold is now {DecisionRule(**version.decision or {}).origin}."
+                story.append(Step(entry.time, "Changed the decision rule", text, version))
             else:
                 # The checkpoints of one run make one step.
                 if story and story[-1].title == "Trained":
@@ -54,12 +76,18 @@ def steps(state: State) -> list[Step]:
 def marks(state: State) -> dict[int, str]:
     """What replaced the model between training rounds, by the round that it came after."""
     reasons: dict[int, list[str]] = defaultdict(list)
-    for version in state.events(Version):
-        if version.reason == "redefinition" or version.reason.startswith("request"):
-            reasons[version.rounds].append(version.reason)
+    causes: list[str] = []
+    for entry in state.entries:
+        if entry.kind == "refresh":  # the rounds are counted from 1 again
+            reasons.clear()
+        elif entry.kind in ("erasure", "redefinition"):
+            causes.append(str(entry.body.get("request", entry.kind)))
+        elif causes and isinstance(entry.event, Version):
+            reasons[entry.event.rounds] += causes
+            causes = []
     labels = {}
     for after, causes in reasons.items():
-        numbers = [reason.removeprefix("request ") for reason in causes if reason != "redefinition"]
+        numbers = [reason for reason in causes if reason != "redefinition"]
         parts = [f"request{'s' * (len(numbers) > 1)} {listed(numbers, 4)}"] if numbers else []
         labels[after] = ", ".join(parts + ["new classes"] * ("redefinition" in causes))
     return labels
@@ -71,18 +99,39 @@ def _rounds(after: int, last: int) -> str:
     return f"Round {last:,}." if last == after + 1 else f"Rounds {after + 1:,} to {last:,}."
 
 
-def _change(entry: Entry, state: State) -> tuple[str, str]:
-    body = entry.body
-    if entry.kind == "erasure":
-        how = f"{body['method']} ({'exact' if body['exact'] else 'approximate'})"
-        return f"Erased {state.requests[body['request']].scope}", f"Request {body['request']}, by {how}."
+def _of_people(state: State, erasures: Sequence[Entry]) -> bool:
+    """Whether there are any, and all erased people exactly."""
+    return {(state.requests[e.body["request"]].scope.kind, e.body["exact"]) for e in erasures} == {
+        ("people", True)
+    }
+
+
+def _erased(state: State, time: str, erasures: tuple[Entry, ...], version: Version) -> Step:
+    numbers = [entry.body["request"] for entry in erasures]
+    scopes = [state.requests[number].scope for number in numbers]
+    people = count(sum(scope.people for scope in scopes), "person", "people")
+    what = people if len(scopes) > 1 and _of_people(state, erasures) else listed(scopes, 4)
+    ways = {f"{e.body['method']} ({'exact' if e.body['exact'] else 'approximate'})": None for e in erasures}
+    text = f"Request{'s' * (len(numbers) > 1)} {listed(numbers, 6)}, by {listed(ways)}."
+    return Step(time, f"Erased {what}", text, version, erasures)
+
+
+def _refreshed(body: dict[str, Any]) -> str:
+    kinds = ("added", "removed", "corrected")
+    totals = {kind: sum(site[kind] for site in body["changes"].values()) for kind in kinds}
+    rows = listed(f"{number:,} {kind}" for kind, number in totals.items() if number)
+    flips = f" {flips_in_words(body['flips'])}" if body.get("flips") else ""
+    return f"Trained afresh on that day's data. Rows changed: {rows}.{flips}"
+
+
+def _redefined(body: dict[str, Any]) -> str:
     changes = [
         f"{new} from {listed(olds)}" if olds else f"{new} added"
         for new, olds in body["sources"].items()
         if olds != [new]
     ]
     lagging = f" Not yet relabelled at {listed(body['not_updated'])}." if body["not_updated"] else ""
-    return "Redefined the classes", f"Now {'; '.join(changes)}. {_REDEFINED_BY[body['method']]}{lagging}"
+    return f"Now {'; '.join(changes)}. {_REDEFINED_BY[body['method']]}{lagging}"
 
 
 def _event(entry: Entry) -> tuple[str, str] | None:

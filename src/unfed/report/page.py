@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from unfed.audit.utility import Utility, assess
+from unfed.audit.utility import assess
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
 from unfed.data.read import read
@@ -17,20 +17,25 @@ from unfed.data.records import Source
 from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.models.model import Model
-from unfed.report import charts, effects, inputs, lineage, requests, words
+from unfed.report import charts, curves, effects, inputs, lineage, requests, words
 from unfed.report.gains import Gains, measure
 from unfed.report.gradcam import gallery, require_pixels
 from unfed.report.rehearsals import rehearsal
 from unfed.runtime.durable import write_durably
 from unfed.store import receipts
+from unfed.store.flips import flips_in_words
 from unfed.store.ledger import now
 from unfed.targets.metrics import doubts
 from unfed.training.tracking import History
+from unfed.validation.results import Evaluated
+from unfed.validation.run import evaluate_model
 
 T = TypeVar("T")
 
 # Each site's gain costs about one more training run.
 QUICK_TRAINING_SECONDS = 30
+# A report on more requests than this opens with its parts folded.
+_FEW_REQUESTS = 3
 
 
 @dataclass(frozen=True)
@@ -46,25 +51,29 @@ def write(
     comparisons: Sequence[Comparison | Path] = (),
     images: Source | None = None,
     *,
+    by: Sequence[str] = (),
     gains: bool | None = None,
     gradcam: bool = True,
 ) -> Report:
     """`images` is the public test set. Without `gains`, they are measured only if that is quick."""
     state, version = session.state, session.version
     _check(session, out)
-    rehearsals, dossiers = [rehearsal(given) for given in comparisons], requests.dossiers(state)
+    rehearsals = [rehearsal(given) for given in comparisons]
+    dossiers = requests.dossiers(state, session.settings.erasure.due_days)
     left_out: dict[str, str] = {}
 
-    def optional(part: str, make: Callable[[], T]) -> T | None:
+    def optional(part: str, make: Callable[[], T], excused: type[UnfedError] = UnfedError) -> T | None:
         try:
             return make()
-        except UnfedError as error:
+        except excused as error:
             left_out[part] = _without_paths(str(error), session)
             return None
 
     family, has_images = session.family, session.settings.data.kind == "images"
     model = session.load(version.model)
-    utility = optional("Today's figures", lambda: _utility(session, model))
+    # A wrong --by is the user's to put right, and no reason to leave the figures out.
+    figures = optional("Today's figures", lambda: _figures(session, model, by), RefusedError)
+    evaluated, warnings = figures or (None, [])
     page = (
         _templates()
         .get_template("page.html")
@@ -76,9 +85,12 @@ def write(
             settings=session.settings,
             dossiers=dossiers,
             headline=requests.headline(dossiers),
-            cautions=[*doubts(utility.pooled if utility else None), *requests.cautions(dossiers)],
+            short=len(dossiers) <= _FEW_REQUESTS,
+            pending=[dossier for dossier in dossiers if dossier.request.status == "pending"],
+            cautions=[*requests.cautions(dossiers), *warnings],
             model=model,
-            utility=utility,
+            evaluated=evaluated,
+            decision=session.decision,
             steps=lineage.steps(state),
             history=optional("Training curves", lambda: _history(session)) if family.incremental else None,
             effects=family.effects(session),
@@ -108,11 +120,15 @@ def _check(session: Session, out: Path) -> None:
         raise InputError(f"{out} lies in the project's own state. Choose another --out.")
 
 
-def _utility(session: Session, model: Model) -> Utility:
-    [utility] = assess(members(session), [model])
+def _figures(session: Session, model: Model, by: Sequence[str]) -> tuple[Evaluated, list[str]]:
+    """With what a reader must be warned of."""
+    [utility] = assess(cohort := members(session), [model])
     if utility.pooled is None:
         raise RefusedError("No site whose data can be read now has enough holdout rows.")
-    return utility
+    evaluated, warnings = evaluate_model(session, cohort, model, by), doubts(utility.pooled)
+    if evaluated.stability and any(one.verdict != "stable" for one in evaluated.stability.scores.values()):
+        warnings.append("The model's scores on the holdout have shifted from those on its training rows.")
+    return evaluated, warnings
 
 
 def _history(session: Session) -> History:
@@ -192,8 +208,16 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    wording = (words.cell, words.count, words.duration, words.listed, words.moment, words.signed)
+    wording = (
+        words.cell,
+        words.count,
+        words.duration,
+        words.listed,
+        words.moment,
+        words.signed,
+        flips_in_words,
+    )
     filters: dict[str, Any] = {function.__name__: function for function in wording}
     templates.filters |= filters | {"embedded": _embedded}
-    templates.globals["charts"], templates.globals["effect_charts"] = charts, effects
+    templates.globals |= {"charts": charts, "curves": curves, "effect_charts": effects}
     return templates
