@@ -188,7 +188,7 @@ def test_behind_its_gate_a_site_names_no_id_and_no_rare_value(tmp_path, result):
             task = TallyGroups(
                 view, (made.model(),), Rows("holdout"), np.zeros((2, 1)), Grouping(column, (value,))
             )
-            assert ask.sum(dict.fromkeys("ab", task))["people"][:-1].tolist() == [0, 0]
+            assert ask.sum(dict.fromkeys("ab", task))["extent"][:-1, 0].tolist() == [0, 0]
         other = replace(view, schema=view.schema.model_copy(update={"holdout_column": "sex"}))
         assert "another holdout" in ask.each({"a": GetStatus(other)})["a"].problem
 

@@ -16,7 +16,7 @@ from unfed.performance import bands, bins
 from unfed.performance.estimates import FIGURES, Estimates
 from unfed.performance.minimum import headcounts, large_enough
 from unfed.performance.summary import summarise_rows
-from unfed.performance.tally import Scored, count_by_truth, tally
+from unfed.performance.tally import Scored, tally
 from unfed.targets.calibration import log_odds, sigmoid
 from unfed.validation.stability import shift
 
@@ -60,7 +60,7 @@ def test_each_class_and_their_mean_agree_with_scikit_learn(digits):
 def test_binned_figures_stay_within_a_thousandth_however_the_scores_crowd(seed, scale, size):
     rows = scored(size[0], seed=seed, scale=scale, rate=size[1])
     first = bins.first_edges(2)
-    counts = count_by_truth(rows.truth, rows.bins(first), first.shape[1] + 1)
+    counts = rows.count(rows.bins(first), first.shape[1] + 1)
     size = bins.affordable(2)
     binned = Estimates(tally(rows, rows.bins(bins.fitted_edges(counts, size)), size), 1).values[-1]
     assert binned[0] == pytest.approx(summarise_rows(rows, 1, 1).values[-1, 0], abs=1e-3)
@@ -77,6 +77,17 @@ def test_the_variances_are_the_jackknifes_over_people():
     variances = estimates(rows.people >= 0).spread(rows, ranks)[0]
     smooth = np.isfinite(without[0]) & (np.array(FIGURES) != "ks")
     np.testing.assert_allclose(variances[smooth], 149 * without.var(0)[smooth], rtol=0.1)
+
+
+def test_a_row_counts_only_for_the_labels_that_it_was_assessed_for():
+    rows, assessed = scored(300, 3), np.random.default_rng(1).random((300, 3)) < [0.5, 1, 0]
+    partly = summarise_rows(replace(rows, truth=rows.truth & assessed, assessed=assessed), None, 1)
+    alone = summarise_rows(rows.take(assessed[:, 0]), None, 1)
+    np.testing.assert_allclose(partly.intervals[0], alone.intervals[0])
+    assert np.isnan(partly.values[2]).all()
+    assert partly.values[-1, FIGURES.index("accuracy")] == pytest.approx(
+        (rows.truth == rows.decided)[assessed].mean()
+    )
 
 
 def test_copying_each_persons_row_makes_no_interval_narrower():

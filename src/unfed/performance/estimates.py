@@ -64,7 +64,9 @@ def _share(decisions: Array, above: Array, below: Array) -> _Estimate | None:
     )
 
 
-def _mean(total: float, count: int, of: Callable[[_Column], Array]) -> _Estimate:
+def _mean(total: float, count: int, of: Callable[[_Column], Array]) -> _Estimate | None:
+    if not count:
+        return None
     value = total / count
     return _Estimate(
         value, lambda rows: (of(rows) - value) / count, lambda rows: np.full(len(rows.truth), 1 / count)
@@ -122,10 +124,11 @@ class Estimates:
     def _by_class(self) -> list[list[_Estimate | None]]:
         tally, lines = self.tally, []
         for at, decisions in enumerate(tally.decisions):
+            rows = decisions.sum()
             own = {name: _share(decisions, *np.array(parts)) for name, parts in _SHARES.items()} | {
                 **_rankings(tally.scores[at]),
-                "brier": _mean(tally.squared_error[at], tally.rows, lambda r: (r.probability - r.truth) ** 2),
-                "mean_probability": _mean(tally.probability[at].sum(), tally.rows, lambda r: r.probability),
+                "brier": _mean(tally.squared_error[at], rows, lambda r: (r.probability - r.truth) ** 2),
+                "mean_probability": _mean(tally.probability[at].sum(), rows, lambda r: r.probability),
             }
             lines.append([own.get(name) for name in FIGURES])
         return lines
@@ -146,24 +149,27 @@ class Estimates:
         """NaN where a figure has no rows to rest on."""
         values = np.array([[one.value if one else np.nan for one in line] for line in self._by_class])
         whole = np.where(self._mixture.any(0), np.nansum(values * self._mixture, 0), np.nan)
-        whole[_ACCURACY] = self.tally.right / self.tally.rows
+        right, answers = self.tally.answers
+        whole[_ACCURACY] = right / answers if answers else np.nan
         return np.asarray(np.vstack([values, whole]).clip(0, 1))
 
     def spread(self, scored: Scored, bins: Array) -> Array:
         """[influence or weight, class, figure]: the squares of each person's total, summed over `scored`."""
         people, person = np.unique(scored.people, return_inverse=True)
         spread, whole = np.zeros((2, *self.values.shape)), np.zeros((2, len(FIGURES), len(people)))
+        counted = scored.counted
         for at, line in enumerate(self._by_class):
-            truth, decided = scored.truth[:, at].astype(int), scored.decided[:, at].astype(int)
-            rows = _Column(truth, decided, sigmoid(scored.odds[:, at]), bins[:, at])
+            own = counted[:, at], at
+            truth, decided = scored.truth[own].astype(int), scored.decided[own].astype(int)
+            rows, whose = _Column(truth, decided, sigmoid(scored.odds[own]), bins[own]), person[own[0]]
             for figure, one in enumerate(line):
                 if one is not None:
-                    totals = np.stack([np.bincount(person, of(rows)) for of in (one.influence, one.weight)])
+                    totals = np.stack(
+                        [np.bincount(whose, of(rows), len(people)) for of in (one.influence, one.weight)]
+                    )
                     spread[:, at, figure] = (totals**2).sum(1)
                     whole[:, figure] += self._mixture[at, figure] * totals
-        on_accuracy = scored.right - self.values[-1, _ACCURACY]
-        whole[:, _ACCURACY] = (
-            np.stack([np.bincount(person, on_accuracy), np.bincount(person)]) / self.tally.rows
-        )
+        right, answers = (np.bincount(person, one) / max(1, self.tally.answers[1]) for one in scored.answers)
+        whole[:, _ACCURACY] = right - np.nan_to_num(self.values[-1, _ACCURACY]) * answers, answers
         spread[:, -1] = (whole**2).sum(2)
         return spread

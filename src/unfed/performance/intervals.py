@@ -18,7 +18,7 @@ def intervals(estimates: Estimates, spread: Array) -> Array:
     values, (variance, weight) = estimates.values, np.where(np.isnan(estimates.values), np.nan, spread)
     people = 1 / weight  # fewer than their number, where some have many more rows than others
     rows = (values * (1 - values) + _IMAGINED / people) / (variance + _IMAGINED / people**2)
-    pull = stdtrit(np.maximum(1, people - 1), 0.975) ** 2 / rows
+    pull = stdtrit(people + 2, 0.975) ** 2 / rows
     reach = np.sqrt(pull * values * (1 - values) + pull**2 / 4)
     low, high = ((values + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
     low[:, _KS] -= _KS_BIAS * np.sqrt(variance[:, _KS])

@@ -14,7 +14,7 @@ CALIBRATION_BINS = 10
 
 
 class Summary(NamedTuple):
-    people: Array
+    extent: Array
     values: Array
     intervals: Array
     confusion: Array
@@ -25,7 +25,7 @@ class Summary(NamedTuple):
 
 def summary_shapes(classes: int) -> dict[str, tuple[int, ...]]:
     figures, bins = (classes + 1, len(FIGURES)), (classes, CALIBRATION_BINS, 3)
-    shapes = (), figures, (*figures, 2), (classes, classes), (classes, 2, 2), bins
+    shapes = (2,), figures, (*figures, 2), (classes, classes), (classes, 2, 2), bins
     return dict(zip(Summary._fields, shapes, strict=True))
 
 
@@ -36,9 +36,7 @@ def summarise(estimates: Estimates, spread: Array, least: int) -> Summary:
         starts = runs(rows := scores.sum(0), CALIBRATION_BINS, least)
         table[: len(starts)] = np.add.reduceat(np.column_stack([rows, probability, scores[1]]), starts)
     bounds = intervals(estimates, spread)
-    return Summary(
-        np.asarray(sums.people), estimates.values, bounds, sums.confusion, sums.decisions, calibration
-    )
+    return Summary(sums.extent, estimates.values, bounds, sums.confusion, sums.decisions, calibration)
 
 
 def summarise_rows(scored: Scored, positive: int | None, least: int) -> Summary:

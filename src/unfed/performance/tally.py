@@ -19,20 +19,37 @@ class Scored:
     decided: Array
     people: Array
     """For each row, a number that the same person's rows share."""
+    assessed: Array | None = None
+    """Only where a row can have several labels: those that it was assessed for. It counts for no other."""
 
     def __len__(self) -> int:
         return len(self.people)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.odds[rows], self.truth[rows], self.decided[rows], self.people[rows])
+        assessed = None if self.assessed is None else self.assessed[rows]
+        return type(self)(self.odds[rows], self.truth[rows], self.decided[rows], self.people[rows], assessed)
 
     @property
     def headcount(self) -> int:
         return len(np.unique(self.people))
 
     @property
-    def right(self) -> Array:
-        return np.asarray((self.truth == self.decided).all(1))
+    def counted(self) -> Array:
+        return np.ones_like(self.truth) if self.assessed is None else self.assessed
+
+    @property
+    def answers(self) -> Array:
+        """[right or all, row]. A row has one answer, or with several labels one for each."""
+        right = self.truth == self.decided
+        if self.assessed is None:
+            return np.stack([right.all(1), np.ones(len(self), int)])
+        return np.stack([(right & self.assessed).sum(1), self.assessed.sum(1)])
+
+    def count(self, bins: Array, size: int) -> Array:
+        """[class, is the true class, bin]"""
+        classes = self.truth.shape[1]
+        cells = ((2 * np.arange(classes) + self.truth) * size + bins)[self.counted]
+        return np.bincount(cells, minlength=2 * classes * size).reshape(classes, 2, size)
 
     def bins(self, edges: Array) -> Array:
         """[row, class], given the edges between each class's bins."""
@@ -44,9 +61,10 @@ class Scored:
 
 
 class Tally(NamedTuple):
-    people: Array
-    right: Array
-    """The rows whose every decision was right."""
+    extent: Array
+    """[rows or people]"""
+    answers: Array
+    """[right or all]"""
     confusion: Array
     """[true class, predicted class]"""
     decisions: Array
@@ -60,30 +78,23 @@ class Tally(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return int(self.decisions[0].sum())
+        return int(self.extent[0])
 
 
 def empty_tally(classes: int, size: int) -> Tally:
-    counts = (), (), (classes, classes), (classes, 2, 2), (classes, 2, size)
+    counts = (2,), (2,), (classes, classes), (classes, 2, 2), (classes, 2, size)
     return Tally(*(np.zeros(shape, int) for shape in counts), np.zeros((classes, size)), np.zeros(classes))
 
 
-def count_by_truth(truth: Array, bins: Array, size: int) -> Array:
-    """[class, is the true class, bin]"""
-    classes = truth.shape[1]
-    cells = (2 * np.arange(classes) + truth) * size + bins
-    return np.bincount(cells.ravel(), minlength=2 * classes * size).reshape(classes, 2, size)
-
-
 def tally(scored: Scored, bins: Array, size: int) -> Tally:
-    probabilities, truth = sigmoid(scored.odds), scored.truth
+    probabilities, truth = sigmoid(scored.odds) * scored.counted, scored.truth
     by_bin = [np.bincount(*pair, size) for pair in zip(bins.T, probabilities.T, strict=True)]
     return Tally(
-        people=np.array(scored.headcount),
-        right=np.array(scored.right.sum()),
+        extent=np.array([len(scored), scored.headcount]),
+        answers=scored.answers.sum(1),
         confusion=(truth.T.astype(float) @ scored.decided).astype(int),
-        decisions=count_by_truth(truth, scored.decided, 2),
-        scores=count_by_truth(truth, bins, size),
+        decisions=scored.count(scored.decided, 2),
+        scores=scored.count(bins, size),
         probability=np.stack(by_bin).astype(float),
         squared_error=((probabilities - truth) ** 2).sum(0),
     )

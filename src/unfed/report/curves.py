@@ -57,7 +57,7 @@ def calibration(result: Evaluated) -> bytes:
 def _square(across: str, up: str) -> Axes:
     axes = Figure((3.0, 2.9), layout="constrained").add_subplot()
     axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+    axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     axes.grid()
     return axes
 

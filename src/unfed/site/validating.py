@@ -9,7 +9,7 @@ from unfed.config.schema import COLUMNS, IMAGE
 from unfed.models.model import Model
 from unfed.performance.estimates import Estimates
 from unfed.performance.summary import summarise_rows
-from unfed.performance.tally import Scored, Tally, count_by_truth, tally
+from unfed.performance.tally import Scored, Tally, tally
 from unfed.protocol.sums import Contribution
 from unfed.protocol.validating import (
     BRIGHTNESS_BINS,
@@ -50,7 +50,7 @@ def _answers_on_scores(
 
 @_answers_on_scores(CountScores)
 def _count_scores(site: Site, task: CountScores, scored: Scored) -> Contribution:
-    counts = count_by_truth(scored.truth, scored.bins(task.edges), task.bins)
+    counts = scored.count(scored.bins(task.edges), task.bins)
     return Contribution.of(len(scored), {"scores": counts})
 
 

@@ -137,8 +137,8 @@ def performance(summary: Summary, classes: Sequence[str]) -> Performance:
     lines = zip(classes, summary.confusion.astype(int).tolist(), strict=True)
     return Performance(
         **measures(-1),
-        rows=int(summary.decisions[0].sum()),
-        people=int(summary.people),
+        rows=int(summary.extent[0]),
+        people=int(summary.extent[1]),
         confusion={true: dict(zip(classes, line, strict=True)) for true, line in lines},
         classes=by_class,
     )

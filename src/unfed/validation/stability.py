@@ -26,7 +26,7 @@ def stability(training: Panel, evaluated: Panel) -> Stability:
     scores = {
         name: _in_deciles(then[at], now[at])
         for at, name in enumerate(model.classes)
-        if model.positive_class in (None, name)
+        if model.positive_class in (None, name) and then[at].any() and now[at].any()
     }
 
     cuts = np.full((len(schema.numbers), _BINS - 1), np.inf)
