@@ -113,6 +113,7 @@ def test_a_shifted_input_shows_in_its_index_and_the_scores(made, result):
     assert {one.verdict for one in result.stability.inputs.values()} == {"stable"}
     moved = made.evaluate(FRAMES["a"].with_columns(pl.col("x") + 3, colour=pl.lit("red"))).stability
     assert [name for name, one in moved.inputs.items() if one.verdict != "stable"] == ["colour", "x"]
+    assert made.evaluate(HOLDOUT.gather_every(24)).stability.inputs["colour"].verdict == "stable"
     assert moved.scores["c1"].verdict == "far shifted"
     training = pl.concat([part(frame, "train") for frame in FRAMES.values()])
     then, now = ((rows["colour"] == "red").mean() for rows in (training, HOLDOUT))

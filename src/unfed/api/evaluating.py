@@ -1,6 +1,6 @@
 """Serving a user's labelled file as a site of this process, so that it is measured just as holdout rows are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +28,9 @@ class _OneSite:
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         replies = serve([(self._guard, task) for task in tasks.values()])
         return zip(tasks, cast(Iterator[R], replies), strict=True)
+
+    def wait_for(self, sites: Collection[str], seconds: float) -> bool:
+        return True
 
     def close(self) -> None:
         pass

@@ -63,7 +63,8 @@ def read_column(table: Table | None, ids: pl.Series | None, name: str, schema: S
     if kind != "number":
         return GroupColumn("category", *_categories(column, agreed, schema), people=people)
     [values] = parse(DECIMAL, [read_numbers(table, column, schema)], schema.decimal)
-    numbers = values.cast(pl.Float32).to_numpy()
+    # An input may have been parsed in single precision, and any other column may hold long codes.
+    numbers = values.cast(pl.Float32 if agreed else pl.Float64).to_numpy()
     if len(distinct := np.unique(numbers[np.isfinite(numbers)])) > _MOST_SINGLE_NUMBERS:
         return GroupColumn("number", numbers=numbers, people=people)
     names = tuple(np.format_float_positional(number + 0, trim="-") for number in distinct)

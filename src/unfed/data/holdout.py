@@ -41,7 +41,8 @@ def holdout_objection(schema: Schema) -> str | None:
     ]
     if column_key(schema.holdout_column) in (column_key(name) for name in taken if name):
         return (
-            f"data.holdout_column can't be {schema.holdout_column!r}, which is the label, the id or an input."
+            f"data.holdout_column can't be {schema.holdout_column!r}, which is the label, the id or an input. "
+            "Set it at `init`, which leaves it out of the inputs."
         )
     return None
 

@@ -1,8 +1,7 @@
 """Each figure from a tally, with each row's influence on it.
 
 A figure's error is, to first order, the sum of its rows' influences. People are independent and their
-rows are not, so its variance is the sum over people of their rows' total influence, squared. For the AUC
-that is Obuchowski's estimate (Biometrics, 1997) without its small-sample factors.
+rows are not, so its variance is the sum over people of their rows' total influence, squared.
 """
 
 from collections.abc import Callable
@@ -138,7 +137,7 @@ class Estimates:
         """[class, figure]: how much each class counts in the last line."""
         counted = np.array([[one is not None for one in line] for line in self._by_class])
         if self.positive is None:
-            counted &= self.tally.decisions[:, 1].any(1)[:, None]
+            counted &= self.tally.decisions[:, 1].sum(1)[:, None] > 0
             counted[:, _RATES] = False
         else:
             counted &= (np.arange(len(counted)) == self.positive)[:, None]

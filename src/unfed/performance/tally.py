@@ -82,8 +82,9 @@ class Tally(NamedTuple):
 
 
 def empty_tally(classes: int, size: int) -> Tally:
-    counts = (2,), (2,), (classes, classes), (classes, 2, 2), (classes, 2, size)
-    return Tally(*(np.zeros(shape, int) for shape in counts), np.zeros((classes, size)), np.zeros(classes))
+    shapes = (2,), (2,), (classes, classes), (classes, 2, 2), (classes, 2, size)
+    counts = [np.zeros(shape, int) for shape in shapes]
+    return Tally._make([*counts, np.zeros((classes, size)), np.zeros(classes)])
 
 
 def tally(scored: Scored, bins: Array, size: int) -> Tally:

@@ -103,7 +103,9 @@ def _count_inputs(site: Site, task: CountInputs) -> Contribution:
         start = len(schema.numbers) + len(schema.gaps)
         flags = inputs[COLUMNS][:, start : start + len(arrays["categories"])]
         here, anywhere = (flags.sum(0, float, where=mask[:, None]) for mask in (chosen, visible.present))
-        arrays["categories"] += (here * (anywhere >= task.view.min_group)).astype(int)
+        # A file's rare categories may be common in training, and it is its user's own.
+        shown = visible.dataset.never_trains | (anywhere >= task.view.min_group)
+        arrays["categories"] += (here * shown).astype(int)
     if IMAGE in inputs:
         means = inputs[IMAGE].reshape(len(chosen), -1).mean(1)[chosen]
         arrays["brightness"] += np.histogram(means, BRIGHTNESS_BINS, (0, 256))[0]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
@@ -43,6 +44,7 @@ def evaluate_model(
     version, notes = session.version, list[str]()
     training = Panel(cohort.federation, cohort.view, cohort.sites, model)
     if file is None:
+        _require_all(session, cohort)
         panel = replace(training, sites=tuple(cohort.holding(HOLDOUT)))
     else:
         panel = Panel(file.federation, file.view, (TEST_SITE,), model)
@@ -55,6 +57,7 @@ def evaluate_model(
         groups[column], remarks = by_column(panel, column)
         notes += remarks
     try:
+        _require_all(session, cohort)
         shifts = stability(training, panel)
     except RefusedError as error:
         shifts = None
@@ -76,6 +79,18 @@ def evaluate_model(
     )
 
 
+def _unread(session: Session, cohort: Cohort) -> str:
+    return ", ".join(sorted({*session.state.members} - {*cohort.statuses} - session.state.pending_sites))
+
+
+def _require_all(session: Session, cohort: Cohort) -> None:
+    if cohort.incomplete:
+        lacking = cohort.federation.lacks(Permission.ABSENCES, cohort.statuses)
+        raise RefusedError(
+            f"{_unread(session, cohort)} can't take part now, and a sum without that {lacking}."
+        )
+
+
 def _on_test_set(panel: Panel) -> Performance | None:
     try:
         return measure(replace(panel, sites=(TEST_SITE,))).sites[TEST_SITE]
@@ -85,9 +100,9 @@ def _on_test_set(panel: Panel) -> Performance | None:
 
 def _on_sites(session: Session, cohort: Cohort, on_holdout: bool) -> list[str]:
     notes, state = [], session.state
-    if unread := sorted({*state.members} - {*cohort.statuses} - state.pending_sites):
+    if (unread := _unread(session, cohort)) and not cohort.incomplete:
         what = "The figures leave" if on_holdout else "Stability leaves"
-        notes.append(f"{what} out {', '.join(unread)}, whose data can't be read now.")
+        notes.append(f"{what} out {unread}, whose data can't be read now.")
     if changed := [site for site, status in cohort.statuses.items() if status.changed]:
         notes.append(f"The data of {', '.join(changed)} has changed since training, and counts as it now is.")
     if on_holdout and (pending := len(state.with_status("pending"))):
