@@ -10,12 +10,15 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import log_softmax
 
 from unfed.performance.estimates import FIGURES
 from unfed.performance.summary import summarise_rows
 from unfed.performance.tally import Scored
+from unfed.targets.calibration import log_odds
 
-# People, their mean number of rows, the share of positives, and how far apart the classes score.
+# People, their mean number of rows, the share of positives, and how far apart the classes score. With more
+# than two classes, each is that share as common as the one before.
 CASES = {
     "1,000 people, 1 row": (1000, 1, 0.2, 1.0),
     "1,000 people, 4 rows": (1000, 4, 0.2, 1.0),
@@ -24,15 +27,25 @@ CASES = {
     "40 people, 1 row": (40, 1, 0.4, 1.5),
     "300 people, 4 rows, AUC 0.98": (300, 4, 0.3, 3.0),
     "1,000 people, 4 rows, AUC 0.56": (1000, 4, 0.2, 0.2),
+    "1,000 people, 4 rows, 5 classes": (1000, 4, 0.5, 1.5, 5),
+    "100 people, 2 rows, 5 classes": (100, 2, 0.5, 2.5, 5),
 }
 
 
-def sample(random, people, rows, rate, separation):
+def sample(random, people, rows, rate, separation, classes=2):
     person = np.repeat(np.arange(people), random.geometric(1 / rows, people))
 
     def mostly_shared(draw):
         return np.where(random.random(len(person)) < 0.8, draw(size=people)[person], draw(size=len(person)))
 
+    if classes > 2:
+        shares = np.cumsum(rate ** np.arange(classes))
+        truth = np.searchsorted(shares / shares[-1], mostly_shared(random.random))[:, None] == np.arange(
+            classes
+        )
+        logits = 0.9 * random.normal(size=(people, classes))[person] + 0.436 * random.normal(size=truth.shape)
+        logits = log_softmax(logits + separation * truth, 1)
+        return Scored(log_odds(logits), truth, logits == logits.max(1, keepdims=True), person)
     truth = mostly_shared(random.random) < rate
     score = 0.9 * random.normal(size=people)[person] + 0.436 * random.normal(size=len(person))
     score += separation * (truth - 0.5)
@@ -43,15 +56,17 @@ def sample(random, people, rows, rate, separation):
 
 def coverage(case, samples, seed=0, population=400_000):
     """[by person or by row, figure]"""
-    random = np.random.default_rng(seed)
-    true = summarise_rows(sample(random, population, *case[1:]), 1, 1).values[-1]
+    random, positive = np.random.default_rng(seed), None if case[4:] else 1
+    true = summarise_rows(sample(random, population, *case[1:]), positive, 1).values[-1]
     held = []
     for _ in range(samples):
         scored = sample(random, *case)
         ways = scored, replace(scored, people=np.arange(len(scored)))
-        low, high = np.stack([summarise_rows(way, 1, 1).intervals[-1] for way in ways]).transpose(2, 0, 1)
+        low, high = np.stack([summarise_rows(way, positive, 1).intervals[-1] for way in ways]).transpose(
+            2, 0, 1
+        )
         held.append(np.where(np.isnan(low), np.nan, (low <= true) & (true <= high)))
-    return np.nanmean(held, 0)
+    return np.ma.masked_invalid(held).mean(0).filled(np.nan)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ FIGURES = (
     *("auc", "pr_auc", "ks", "brier", "accuracy", "sensitivity", "specificity", "ppv", "npv", "f1"),
     *("positive_rate", "mean_probability", "decision_rate"),
 )
-_ACCURACY = FIGURES.index("accuracy")
+ACCURACY = FIGURES.index("accuracy")
 # Their mean over the classes says nothing about the model.
 _RATES = [FIGURES.index(name) for name in ("positive_rate", "mean_probability", "decision_rate")]
 
@@ -133,7 +133,7 @@ class Estimates:
         return lines
 
     @cached_property
-    def _mixture(self) -> Array:
+    def mixture(self) -> Array:
         """[class, figure]: how much each class counts in the last line."""
         counted = np.array([[one is not None for one in line] for line in self._by_class])
         if self.positive is None:
@@ -147,9 +147,9 @@ class Estimates:
     def values(self) -> Array:
         """NaN where a figure has no rows to rest on."""
         values = np.array([[one.value if one else np.nan for one in line] for line in self._by_class])
-        whole = np.where(self._mixture.any(0), np.nansum(values * self._mixture, 0), np.nan)
+        whole = np.where(self.mixture.any(0), np.nansum(values * self.mixture, 0), np.nan)
         right, answers = self.tally.answers
-        whole[_ACCURACY] = right / answers if answers else np.nan
+        whole[ACCURACY] = right / answers if answers else np.nan
         return np.asarray(np.vstack([values, whole]).clip(0, 1))
 
     def spread(self, scored: Scored, bins: Array) -> Array:
@@ -167,8 +167,8 @@ class Estimates:
                         [np.bincount(whose, of(rows), len(people)) for of in (one.influence, one.weight)]
                     )
                     spread[:, at, figure] = (totals**2).sum(1)
-                    whole[:, figure] += self._mixture[at, figure] * totals
+                    whole[:, figure] += self.mixture[at, figure] * totals
         right, answers = (np.bincount(person, one) / max(1, self.tally.answers[1]) for one in scored.answers)
-        whole[:, _ACCURACY] = right - np.nan_to_num(self.values[-1, _ACCURACY]) * answers, answers
+        whole[:, ACCURACY] = right - np.nan_to_num(self.values[-1, ACCURACY]) * answers, answers
         spread[:, -1] = (whole**2).sum(2)
         return spread

@@ -126,8 +126,10 @@ def _figures(session: Session, model: Model, by: Sequence[str]) -> tuple[Evaluat
     if utility.pooled is None:
         raise RefusedError("No site whose data can be read now has enough holdout rows.")
     evaluated, warnings = evaluate_model(session, cohort, model, by), doubts(utility.pooled)
-    if evaluated.stability and any(one.verdict != "stable" for one in evaluated.stability.scores.values()):
-        warnings.append("The model's scores on the holdout have shifted from those on its training rows.")
+    if evaluated.stability and any(
+        one.verdict == "far shifted" for one in evaluated.stability.scores.values()
+    ):
+        warnings.append("The model's scores on the holdout have shifted far from those on its training rows.")
     return evaluated, warnings
 
 

@@ -11,6 +11,6 @@ def flips_in_words(flips: Mapping[str, Any]) -> str:
     rows, flipped, to = flips["rows"], flips["flipped"], flips["to"]
     if not flipped:
         return f"None of {rows:,} holdout decisions flipped."
-    where = ", ".join(f"{count:,} to {name}" for name, count in sorted(to.items()))
+    where = ", ".join(f"{count:,} to {name!r}" for name, count in sorted(to.items()))
     detail = f": {where}" if 0 < len(to) <= _MOST_CLASSES else ""
     return f"{flipped:,} of {rows:,} holdout decisions flipped ({flipped / rows:.1%}){detail}."
