@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from deployment.test_gate import Gated
-from made_up import data_file, entries, image_project, project, same, table, trained
+from made_up import QUICK, data_file, entries, image_project, project, same, table, trained
 from processes import ProcessEngine
 from sklearn import metrics
 from typer.testing import CliRunner
@@ -205,6 +205,28 @@ def test_several_classes_of_images(tmp_path):
     )
     assert result.pooled.auc == pytest.approx(np.mean([one.auc for one in result.pooled.classes.values()]))
     assert [*result.stability.inputs] == ["image brightness"] and result.threshold is None
+
+
+def test_several_labels_each_count_their_assessed_rows_and_follow_the_rule(tmp_path):
+    def labelled(frame):
+        high = pl.when(pl.col("age") > 30).then((pl.col("y") + pl.col("noise").fill_null(0) > 0).cast(int))
+        return frame.with_columns(one=(pl.col("label") == "c1").cast(int), high=high).drop("label")
+
+    frames = {name: labelled(frame) for name, frame in FRAMES.items()}
+    settings = QUICK | {"decision.sensitivity": 0.8, "data.blank_labels": "unknown"}
+    made = Project.init(
+        tmp_path, frames, label=["one", "high"], id="person", exclude=EXTRAS, settings=settings
+    )
+    made.train()
+    result, rows = made.evaluate(by="age"), labelled(HOLDOUT).drop_nulls("high")
+    high = result.pooled.classes["high"]
+    assert high.auc == pytest.approx(
+        metrics.roc_auc_score(rows["high"], made.predict(rows)["p_high"]), abs=1e-3
+    )
+    assert high.true_positives + high.false_negatives == rows["high"].sum() and result.pooled.confusion == {}
+    on_validation = made.evaluate(pl.concat([part(frame, "validation") for frame in frames.values()]))
+    assert all(0.8 <= one.sensitivity < 0.85 for one in on_validation.pooled.classes.values())
+    assert made.forget(classes="one", method="retrain").flips.rows == len(HOLDOUT)
 
 
 # A holdout of the sites' own

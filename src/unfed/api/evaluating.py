@@ -59,7 +59,7 @@ def labelled_file(session: Session, source: Source | None) -> Iterator[LabelledF
                 f"{name} has labelled rows of {people:,} people, and figures need {view.min_group}. "
                 "Bring more, or lower that with --set audit.min_group=N."
             )
-        unlabelled = int(np.count_nonzero(records.labels < 0))
+        unlabelled = 0 if view.schema.multi_label else int(np.count_nonzero(records.labels < 0))
         left_out = {"have no label": unlabelled, "are of an erased class": len(records) - used - unlabelled}
         notes = [
             f"{name}: {rows:,} row(s) {why}, and are left out." for why, rows in left_out.items() if rows

@@ -54,20 +54,21 @@ def evaluate(
 
 def show_evaluated(screen: Terminal, result: Evaluated) -> None:
     pooled, positive = result.pooled, result.positive
+    noun = "labels" if result.thresholds else "classes"
     people = f" of {pooled.people:,} people" if pooled.people < pooled.rows else ""
     rows = f"{count(pooled.rows, 'row')}{people} in {result.source or 'the holdout'}"
     screen.say(f"Model version {result.version} ({result.model[:12]}) on {rows}.", "bold")
     if positive is not None:
         screen.say(f"Class {positive} is predicted from a probability of {result.threshold:.3f} on.")
     screen.table(
-        ["mean over classes" if positive is None else f"for class {positive}", "value", "95% interval"],
+        [f"mean over {noun}" if positive is None else f"for class {positive}", "value", "95% interval"],
         [[title, getattr(pooled, name), _interval(pooled, name)] for name, title in _FIGURES.items()],
     )
     if 0 < len(pooled.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
         matrix = [[true, *line.values()] for true, line in pooled.confusion.items()]
         screen.table(["true class, predicted →", *pooled.confusion], matrix)
     if positive is None:
-        _compare(screen, "class", pooled.classes)
+        _compare(screen, "label" if result.thresholds else "class", pooled.classes)
     else:
         table = pooled.classes[positive].calibration
         lines = [[str(at), b.rows, b.mean_probability, b.positive_rate] for at, b in enumerate(table, 1)]

@@ -29,13 +29,13 @@ def without_holdout_column(data: Mapping[str, Any]) -> dict[str, Any]:
     return {**data, "exclude": [*excluded, column]}
 
 
-def holdout_objection(schema: Schema) -> str | None:
+def objection_to_holdout(schema: Schema) -> str | None:
     if schema.holdout_column is None:
         return (
             schema.holdout_after and "data.holdout_after needs data.holdout_column, the column of the dates."
         )
     taken = [
-        schema.label,
+        *schema.label_sources,
         schema.id,
         *(() if schema.holdout_after else (*schema.numbers, *schema.categories)),
     ]

@@ -1,7 +1,10 @@
 """Keeping every group at the minimum size, and also whatever is left once groups are taken from their total."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from unfed.performance.tally import Scored
 from unfed.runtime.tensors import Array
 
 
@@ -29,3 +32,13 @@ def large_enough(groups: Array, people: Array, size: int, least: int) -> Array:
             groups[largest & np.isin(people, others[np.sort(first)[: least - counts[rest]]])] = rest
         else:
             return groups
+
+
+def assessed_enough(scored: Scored, groups: Array, size: int, least: int) -> Scored:
+    """With several labels, a group's rows that were assessed for one are a group too. Too few do not count."""
+    if scored.assessed is None:
+        return scored
+    assessed = scored.assessed.copy()
+    for rows in assessed.T:
+        rows[rows.copy()] = large_enough(groups[rows], scored.people[rows], size + 1, least) < size
+    return replace(scored, truth=scored.truth & assessed, assessed=assessed)

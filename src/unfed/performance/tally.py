@@ -66,7 +66,7 @@ class Tally(NamedTuple):
     answers: Array
     """[right or all]"""
     confusion: Array
-    """[true class, predicted class]"""
+    """[true class, predicted class]. It stays empty with several labels."""
     decisions: Array
     """[class, is the true class, was predicted]"""
     scores: Array
@@ -93,7 +93,7 @@ def tally(scored: Scored, bins: Array, size: int) -> Tally:
     return Tally(
         extent=np.array([len(scored), scored.headcount]),
         answers=scored.answers.sum(1),
-        confusion=(truth.T.astype(float) @ scored.decided).astype(int),
+        confusion=(truth.T.astype(float) @ scored.decided).astype(int) * (scored.assessed is None),
         decisions=scored.count(scored.decided, 2),
         scores=scored.count(bins, size),
         probability=np.stack(by_bin).astype(float),

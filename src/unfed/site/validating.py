@@ -8,6 +8,7 @@ import numpy as np
 from unfed.config.schema import COLUMNS, IMAGE
 from unfed.models.model import Model
 from unfed.performance.estimates import Estimates
+from unfed.performance.minimum import assessed_enough
 from unfed.performance.summary import summarise_rows
 from unfed.performance.tally import Scored, Tally, tally
 from unfed.protocol.sums import Contribution
@@ -30,6 +31,7 @@ from unfed.site.site import Site
 from unfed.targets.calibration import log_odds
 
 OnScores = TypeVar("OnScores", bound=ScoreTask)
+_FAR = 1e30
 
 
 def _answers_on_scores(
@@ -117,6 +119,7 @@ def _groups(site: Site, task: TallyGroups | MeasureSpread, scored: Scored) -> It
         return iter([scored])
     rows = site.see(task.view).sample(task.rows, task.models[0].classes).feed.rows
     groups = groups_of(site, task.view, task.grouping, rows)
+    scored = assessed_enough(scored, groups, task.grouping.size, task.view.min_group)
     return (scored.take(np.flatnonzero(groups == at)) for at in range(task.grouping.size))
 
 
@@ -125,15 +128,19 @@ def _scored(visible: VisibleRows, model: Model, rows: Rows) -> Scored:
     cache, key = visible.caches[rows], digest(np.frombuffer(model.to_bytes(), np.uint8))
     if cache.get("scored", (None,))[0] != key:
         [(_, sample, logits)] = outputs(visible, [model], rows)
-        target, classes = model.target, len(model.classes)
-        # A model that has diverged scores badly, but in numbers that add up.
-        chances = np.nan_to_num(target.log_probabilities(logits), nan=-np.log(classes), neginf=-1e38)
-        truth, decided = (
-            target.encode(one, classes) for one in (sample.targets, model.decide(np.exp(chances)))
-        )
-        cache["scored"] = key, Scored(log_odds(chances), truth, decided, _people(visible, sample.feed.rows))
+        cache["scored"] = key, _score(model, logits, sample.targets, _people(visible, sample.feed.rows))
     scored: Scored = cache["scored"][1]
     return scored
+
+
+def _score(model: Model, logits: Array, targets: Array, people: Array) -> Scored:
+    # A model that has diverged scores badly, but in numbers that add up.
+    logits = np.nan_to_num(logits.astype(float), posinf=_FAR, neginf=-_FAR)
+    decided = model.decide(model.target.probabilities(logits))
+    if model.multi_label:
+        return Scored(logits, targets == 1, decided, people, targets >= 0)
+    truth, decided = (model.target.encode(one, len(model.classes)) for one in (targets, decided))
+    return Scored(log_odds(model.target.log_probabilities(logits)), truth, decided, people)
 
 
 def _people(visible: VisibleRows, rows: Array) -> Array:

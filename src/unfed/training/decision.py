@@ -1,21 +1,25 @@
 """Taking up another decision rule. The rule belongs to a version, so an erasure never changes it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from unfed.config.decision import DecisionRule
+from unfed.config.settings import Settings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.session import Session
+from unfed.coordinator.thresholds import at_threshold
 from unfed.errors import InputError, RefusedError
 from unfed.models.model import Model
 from unfed.store.events import Stored, Version
+from unfed.targets.choice import target_for
 
 
 def adopt(session: Session, cohort: Cohort) -> Cohort:
     """The cohort under the settings' rule. A model under another gets a new version, with the same weights."""
     rule, old = session.settings.decision, session.state.version
     if old is None:
-        check_applies(rule, len(cohort.classes))
+        check_applies(session.settings, cohort.classes)
     elif rule != session.decision:
 
         def retuned(stored: Stored) -> Stored:
@@ -31,9 +35,9 @@ def adopt(session: Session, cohort: Cohort) -> Cohort:
 def under_rule(session: Session, cohort: Cohort, stored: Stored) -> Model:
     """A stored model with the threshold that the settings ask for."""
     model, rule, state = session.load(stored), session.settings.decision, session.state
-    check_applies(rule, len(model.classes))
-    if rule.threshold is not None:
-        return replace(model, threshold=rule.threshold)
+    check_applies(session.settings, model.classes)
+    if (fixed := rule.threshold) is not None:
+        return at_threshold(model, lambda output: fixed)
     if away := sorted({*stored.sites} & {*state.members} - {*cohort.statuses} - state.pending_sites):
         raise RefusedError(
             f"Choosing a threshold takes every site's validation rows, and {', '.join(away)} can't take part now."
@@ -41,10 +45,11 @@ def under_rule(session: Session, cohort: Cohort, stored: Stored) -> Model:
     return tuned(replace(cohort, decision=rule), model, stored.sites)
 
 
-def check_applies(rule: DecisionRule, classes: int) -> None:
-    if rule.stated and classes != 2:
+def check_applies(settings: Settings, classes: Sequence[str]) -> None:
+    rule = settings.decision
+    if rule.stated and not target_for(settings.data.multi_label).has_thresholds(len(classes)):
         raise InputError(
-            f"{rule} needs two classes, and there are {classes}: the likeliest of them is predicted. "
+            f"{rule} needs two classes, and there are {len(classes)}: the likeliest of them is predicted. "
             "Take it out, or merge classes first."
         )
 

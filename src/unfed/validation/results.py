@@ -58,7 +58,7 @@ class Performance(Measures, Shown):
     rows: int
     people: int
     confusion: dict[str, dict[str, int]]
-    """By the true class, and then the predicted one."""
+    """By the true class, and then the predicted one. It is empty with several labels."""
     classes: dict[str, ClassPerformance]
 
 
@@ -99,6 +99,8 @@ class Evaluated(Shown):
     """The file's name, or None for the sites' holdout rows."""
     positive: str | None
     threshold: float | None
+    thresholds: dict[str, float]
+    """With several labels, each one's."""
     pooled: Performance
     sites: dict[str, Performance | None]
     test: Performance | None
@@ -139,6 +141,8 @@ def performance(summary: Summary, classes: Sequence[str]) -> Performance:
         **measures(-1),
         rows=int(summary.extent[0]),
         people=int(summary.extent[1]),
-        confusion={true: dict(zip(classes, line, strict=True)) for true, line in lines},
+        confusion={true: dict(zip(classes, line, strict=True)) for true, line in lines}
+        if summary.confusion.any()
+        else {},
         classes=by_class,
     )

@@ -69,6 +69,7 @@ def evaluate_model(
         source=None if file is None else file.name,
         positive=model.positive_class,
         threshold=None if model.positive_class is None else model.threshold,
+        thresholds=model.label_thresholds,
         pooled=pooled if file is None else measured.sites[TEST_SITE],
         sites={} if file else {site: measured.sites.get(site) for site in panel.sites},
         test=_on_test_set(panel) if cohort.has_test_set and file is None else None,
