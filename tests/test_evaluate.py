@@ -257,7 +257,9 @@ def test_a_site_marks_its_own_holdout_rows_and_they_never_train(tmp_path):
 
 
 def test_the_holdout_can_be_all_rows_after_a_day(tmp_path):
-    made = study(tmp_path / "p", data__holdout_column="seen", data__holdout_after=date(2024, 9, 30))
+    made = study(
+        tmp_path / "p", engine=Gated, data__holdout_column="seen", data__holdout_after=date(2024, 9, 30)
+    )
     result, everyone = made.evaluate(), pl.concat(FRAMES.values())
     earlier = everyone.filter(pl.col("seen") <= "2024-09-30")
     agrees(result.pooled, made, everyone.filter(pl.col("seen") > "2024-09-30"))

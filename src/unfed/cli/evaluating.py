@@ -124,4 +124,4 @@ def _show_stability(screen: Terminal, stability: Stability) -> None:
     ]
     screen.table(["against training", "PSI", "chance reaches", ""], lines)
     if hidden := len(scores) + len(stability.inputs) - len(lines):
-        screen.say(f"The other {hidden:,} are stable, with a lower PSI.")
+        screen.say(f"Not shown, since stable with a lower PSI: {hidden:,} more.")

@@ -32,7 +32,9 @@ def without_holdout_column(data: Mapping[str, Any]) -> dict[str, Any]:
 def objection_to_holdout(schema: Schema) -> str | None:
     if schema.holdout_column is None:
         return (
-            schema.holdout_after and "data.holdout_after needs data.holdout_column, the column of the dates."
+            None
+            if schema.holdout_after is None
+            else "data.holdout_after needs data.holdout_column, the column of the dates."
         )
     taken = [
         *schema.label_sources,
@@ -61,7 +63,7 @@ def held_out(table: Table | None, schema: Schema) -> NDArray[np.bool_] | None:
     [days] = parse(DATE_ORDER, [read_dates(table, column, schema)], schema.date_order)
     # A row of unknown date may lie after the cut, and training on it would flatter the model.
     table.refuse(column, ~days.is_finite().fill_null(False), "data.holdout_after needs a date in every row.")
-    return (days.floor() > (date.fromisoformat(schema.holdout_after) - date(1970, 1, 1)).days).to_numpy()
+    return (days.floor() > (schema.holdout_after - date(1970, 1, 1)).days).to_numpy()
 
 
 def _marked(table: Table, name: str) -> NDArray[np.bool_]:

@@ -22,13 +22,13 @@ def by_column(panel: Panel, column: str) -> tuple[dict[str, Performance], list[s
     measured = zip([*names, MISSING, OTHER], measure(panel, grouping).groups, strict=True)
     groups, notes = {name: group for name, group in measured if group is not None}, []
     if OTHER in groups:
-        least = panel.view.min_group
-        beyond = f", and of all past the {MOST_VALUES} commonest" if len(names) == MOST_VALUES else ""
         notes.append(
-            f"By {column}, {OTHER} has the rows of each group that fewer than {least} people share at their site"
-            f"{beyond}. Where those are fewer than {least} people in all, it is filled up from the largest group, "
+            f"{OTHER} has the rows of each group that fewer than {panel.view.min_group} people share at their site. "
+            "Where those are too few as well, it is filled up from the largest group, "
             "so that subtraction can't show them."
         )
+    if len(names) == MOST_VALUES:
+        notes.append(f"Only the {MOST_VALUES} commonest values of {column} have groups of their own.")
     if lacking := [site for site, reply in replies.items() if reply.kind in ("absent", "personal")]:
         notes.append(f"{column} can't be grouped by at {', '.join(lacking)}, whose rows count as {OTHER}.")
     return groups, notes

@@ -76,7 +76,11 @@ def evaluate_model(
         groups=groups,
         curves={name: one for name, one in curves if one is not None},
         stability=shifts,
-        notes=[*(file.notes if file else ()), *_on_sites(session, cohort, file is None), *notes],
+        notes=[
+            *(file.notes if file else ()),
+            *_on_sites(session, cohort, file is None),
+            *dict.fromkeys(notes),
+        ],
     )
 
 
