@@ -295,6 +295,18 @@ def test_another_rule_needs_no_rounds_and_no_erasure_takes_it_up(tmp_path):
     assert made.forget(sites="c").method == "standby" and made.model().threshold == 0.7 and made.verify().ok
 
 
+def test_a_refresh_takes_up_the_rule_and_counts_its_flips(tmp_path):
+    made = study(tmp_path / "p", FRAMES | {"a": FRAMES["a"].head(500)}, model__kind="closed-form")
+    trained_on, before = made.evaluate().stability.training_rows, made.predict(HOLDOUT)["prediction"]
+    FRAMES["a"].write_csv(data_file(made, "a"))
+    grown = made.evaluate()
+    assert (grown.pooled.rows, grown.stability.training_rows) == (len(HOLDOUT), trained_on)
+    flips = made.refresh(settings={"decision.sensitivity": 0.99}).flips
+    assert flips.flipped == (made.predict(HOLDOUT)["prediction"] != before).sum() > 0
+    assert same(made, study(tmp_path / "q", model__kind="closed-form", decision__sensitivity=0.99))
+    assert entries(made, "version")[-1]["decision"] == {"sensitivity": 0.99}
+
+
 def test_a_rule_that_cannot_apply_is_refused_at_init(tmp_path):
     with pytest.raises(InputError, match="not both"):
         project(tmp_path / "p", decision__threshold=0.2, decision__sensitivity=0.9)

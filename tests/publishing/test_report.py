@@ -138,6 +138,30 @@ def test_the_validators_page(tmp_path):
         write(project, by=["person"])
 
 
+def test_many_requests_open_on_one_screen_with_what_is_due(tmp_path):
+    project = made_up.table_project(
+        tmp_path, (300, 300), settings={"model.kind": "closed-form", "data.exact_ids": True}
+    )
+    for person in range(12):
+        project.forget(ids=[f"P0-{person}"], later=True)
+    project.forget(pending=True)
+    made_up.table(400, 1).write_csv(tmp_path / "bank-1.csv")
+    flips = project.refresh().flips
+    project.forget(ids=["nobody"])
+    project.forget(ids=["P0-20"], later=True, reference="recent")
+    project.forget(ids=["P0-21"], later=True, reference="old", received="2020-01-01")
+    found = Page(write(project, gains=False))
+    shown = " ".join(found.shown)
+    assert len(found.shown) < 220 and "The time to meet request 15 has run out." in shown
+    assert re.search(
+        "15 1 person old 2020-01-01 overdue due 2020-01-31.* recent .* no match .* 10 earlier", shown
+    )
+    assert found.text["requests"].count("before → after") == 1 and "matched nobody" in found.text["requests"]
+    assert re.search(
+        f"Erased 12 people.*Refreshed.* of {flips.rows} holdout decisions", found.text["lineage"]
+    )
+
+
 def test_a_method_that_gave_up_has_no_figures(project, monkeypatch):
     def give_up(*_):
         raise RefusedError("it found no way")

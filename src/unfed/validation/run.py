@@ -42,10 +42,9 @@ def evaluate_model(
     session: Session, cohort: Cohort, model: Model, by: Sequence[str], file: LabelledFile | None = None
 ) -> Evaluated:
     version, notes = session.version, list[str]()
-    training = Panel(cohort.federation, cohort.view, cohort.sites, model)
     if file is None:
         _require_all(session, cohort)
-        panel = replace(training, sites=tuple(cohort.holding(HOLDOUT)))
+        panel = Panel(cohort.federation, cohort.view, tuple(cohort.holding(HOLDOUT)), model)
     else:
         panel = Panel(file.federation, file.view, (TEST_SITE,), model)
     measured = measure(panel)
@@ -58,7 +57,7 @@ def evaluate_model(
         notes += remarks
     try:
         _require_all(session, cohort)
-        shifts = stability(training, panel)
+        shifts = stability(_trained_on(session, cohort, model), panel)
     except RefusedError as error:
         shifts = None
         notes.append(f"Stability is left out, since it needs the training rows. {error}")
@@ -82,6 +81,13 @@ def evaluate_model(
             *dict.fromkeys(notes),
         ],
     )
+
+
+def _trained_on(session: Session, cohort: Cohort, model: Model) -> Panel:
+    """Without the rows that have been added or corrected since."""
+    if any(status.changed for status in cohort.statuses.values()):
+        cohort = members(session, as_trained=True)
+    return Panel(cohort.federation, cohort.view, cohort.sites, model)
 
 
 def _unread(session: Session, cohort: Cohort) -> str:
@@ -108,8 +114,10 @@ def _on_sites(session: Session, cohort: Cohort, on_holdout: bool) -> list[str]:
     if (unread := _unread(session, cohort)) and not cohort.incomplete:
         what = "The figures leave" if on_holdout else "Stability leaves"
         notes.append(f"{what} out {unread}, whose data can't be read now.")
-    if changed := [site for site, status in cohort.statuses.items() if status.changed]:
-        notes.append(f"The data of {', '.join(changed)} has changed since training, and counts as it now is.")
+    if on_holdout and (changed := [site for site, status in cohort.statuses.items() if status.changed]):
+        notes.append(
+            f"The data of {', '.join(changed)} has changed since training, and is evaluated as it now is."
+        )
     if on_holdout and (pending := len(state.with_status("pending"))):
         notes.append(f"The data of {pending:,} pending request(s) is left out.")
     return notes
