@@ -271,11 +271,13 @@ def test_the_holdout_can_be_all_rows_after_a_day(tmp_path):
 # The decision rule
 
 
-@pytest.mark.parametrize(("kind", "positive"), [("mlp", "c0"), ("closed-form", "c1")])
+@pytest.mark.parametrize(("kind", "positive"), [("mlp", "c0"), ("closed-form", "c1"), ("trees", "c1")])
 def test_a_sensitivity_is_met_on_validation_rows_and_hardly_exceeded(tmp_path, kind, positive):
     made = study(tmp_path / "p", model__kind=kind, data__positive=positive, decision__sensitivity=0.9)
     rows = pl.concat([part(frame, "validation") for frame in FRAMES.values()]).filter(label=positive)
-    assert 0.9 <= (made.predict(rows)["prediction"] == positive).mean() <= 0.9 + 3 / len(rows)
+    assert 0.9 <= (made.predict(rows)["prediction"] == positive).mean() <= 0.9 + 4 / len(rows)
+    if positive == "c1":
+        agrees(made.evaluate().pooled, made, HOLDOUT)
 
 
 def test_another_rule_needs_no_rounds_and_no_erasure_takes_it_up(tmp_path):

@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from unfed.api.opening import Opener
 from unfed.coordinator.session import Session
 from unfed.data.records import Source
 from unfed.errors import InputError
@@ -17,7 +18,6 @@ from unfed.protocol.tasks import R, Task
 from unfed.protocol.view import TEST_SITE
 from unfed.site.guard import Guard
 from unfed.site.serving import serve
-from unfed.site.site import SiteSetup
 from unfed.validation.run import LabelledFile
 
 
@@ -37,7 +37,7 @@ class _OneSite:
 
 
 @contextmanager
-def labelled_file(session: Session, source: Source | None) -> Iterator[LabelledFile | None]:
+def labelled_file(opener: Opener, session: Session, source: Source | None) -> Iterator[LabelledFile | None]:
     if source is None:
         yield None
         return
@@ -45,7 +45,7 @@ def labelled_file(session: Session, source: Source | None) -> Iterator[LabelledF
     # The lists of erased people stay with the sites, and measuring a row learns nothing from it.
     view = replace(session.view(), absent_people=(), erased_labels=(), erasures=0)
     with TemporaryDirectory() as folder:
-        guard = Guard(SiteSetup(TEST_SITE, source, Path(folder), settings.device, settings.model.own_code))
+        guard = Guard(replace(opener.setup(settings, TEST_SITE), source=source, folder=Path(folder)))
         try:
             visible = guard.site.see(view)
         except InputError as error:

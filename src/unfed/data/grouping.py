@@ -39,7 +39,7 @@ class GroupColumn:
 def read_column(table: Table | None, ids: pl.Series | None, name: str, schema: Schema) -> GroupColumn:
     if table is None or not table.has(name):
         return GroupColumn("absent")
-    if column_key(name) == column_key(schema.id or ""):
+    if column_key(name) in map(column_key, (schema.id or "", *schema.encoded)):
         return GroupColumn("personal")
     column, owners = table.column(name), people_of(table, ids, schema.label or "")
     # Rows without an id each count as a person.

@@ -24,7 +24,11 @@ _UNKNOWN_MARK = 2
 def without_holdout_column(data: Mapping[str, Any]) -> dict[str, Any]:
     """A new project's `[data]` settings, with that column excluded: it tells the holdout from the other rows."""
     column, excluded = data.get("holdout_column"), data.get("exclude", ())
-    if not isinstance(column, str) or isinstance(excluded, str) or column in excluded:
+    if (
+        not isinstance(column, str)
+        or isinstance(excluded, str)
+        or column in (*excluded, *data.get("inputs", ()))
+    ):
         return dict(data)
     return {**data, "exclude": [*excluded, column]}
 

@@ -86,7 +86,9 @@ def _column(site: Site, view: View, name: str) -> GroupColumn:
     if key not in cache:
         schema = view.schema.at(site.name)
         purpose: Purpose = "test" if dataset.never_trains else "site"
-        opened = open_dataset(site.source, schema, purpose, number_type=input_type(schema), skip=skip)
+        opened = open_dataset(
+            site.source, schema, purpose, number_type=input_type(schema), skip=skip, follow_paths=False
+        )
         cache[key] = read_column(opened.table, opened.ids, name, schema)
     column: GroupColumn = cache[key]
     return column
