@@ -17,7 +17,9 @@ from unfed.data.parsing.names import column_key
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 
-_MARKS = dict.fromkeys((*YES, "holdout", "test"), 1) | dict.fromkeys((*NO, *NO_VALUE, "train"), 0)
+_MARKS = dict.fromkeys((*YES, "holdout", "test"), 1) | dict.fromkeys(
+    (*NO, *NO_VALUE, "train", "val", "validation"), 0
+)
 _UNKNOWN_MARK = 2
 
 
