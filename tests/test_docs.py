@@ -100,7 +100,7 @@ def test_the_reference_has_every_method_argument_and_field():
             ] == []
     homes = "api.founding training.run training.tracking erasure.request erasure.redefine erasure.compare"
     homes += " targets.metrics erasure.people erasure.repair report.page export.bundle store.verification"
-    homes += " erasure.refresh store.due protocol.messages"
+    homes += " erasure.refresh store.due protocol.messages validation.results"
     modules = [import_module(f"unfed.{name}") for name in homes.split()]
     results = re.findall(r"^\| `([A-Z]\w+)` \| (.*)", page.partition("## Errors")[0], re.MULTILINE)
     assert len(results) > 10

@@ -227,3 +227,8 @@ def test_a_refresh_that_is_cut_short_leaves_the_old_state_or_the_new(tmp_path, m
     assert same(
         made, new_project(made, tmp_path / "q", {"a": edited(frames["a"]), "b": frames["b"].slice(2)})
     )
+
+
+def test_a_leaving_sites_rows_do_not_count_as_changed_data(tmp_path):
+    erasure = trained(tmp_path / "p").forget(sites="c", method="retrain")
+    assert not erasure.changes and not erasure.side_effects

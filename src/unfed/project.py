@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from unfed.api.founding import Understood
     from unfed.api.opening import MakeEngine, Opener
+    from unfed.api.tracing import ModelUsed
     from unfed.config.settings import Settings
     from unfed.coordinator.session import Session
     from unfed.data.records import Source
@@ -44,8 +45,10 @@ if TYPE_CHECKING:
     from unfed.report.page import Report
     from unfed.runtime.tensors import Array
     from unfed.site.people import IdList
+    from unfed.store.events import Version
     from unfed.training.run import Trained
     from unfed.training.tracking import History
+    from unfed.validation.results import Evaluated
 
 
 class Project:
@@ -527,15 +530,7 @@ class Project:
             InputError: The site is unknown.
             RefusedError: There is no model yet, or a restore has undone an erasure.
         """
-        while True:
-            state = self._state()
-            try:
-                require_upheld(self._store.receipts, state)
-                return self._opener.model(state, site)
-            except RefusedError:
-                # A running command may have replaced the model since the ledger was read.
-                if self._store.ledger.head() == state.entries[-1].hash:
-                    raise
+        return self._current(site)[0]
 
     def predict(
         self,
@@ -546,6 +541,8 @@ class Project:
         note: Callable[[str], None] = warnings.warn,
         accept_missing: bool = False,
         reasons: int = 0,
+        trace: bool = False,
+        used: Callable[[ModelUsed], None] = lambda model: None,
     ) -> pl.DataFrame:
         """Classify rows or images with the current model.
 
@@ -556,19 +553,25 @@ class Project:
             note: Called with each remark on the data. By default it warns.
             accept_missing: Go on although columns are blank that hardly were in training.
             reasons: Add `reason_1` to `reason_K`: the columns that raised the row's risk most.
+            trace: Add the columns `model_version` and `model_hash`.
+            used: Called with the version and the hash of the model that decides.
 
         Returns:
             One row for each row of `data`: its id if it has one, `prediction`, and `p_<class>`.
 
         Raises:
             InputError: The data does not fit the schema, or `out` would overwrite other data.
-            RefusedError: As for `model`.
+            RefusedError: As for `model`, or the model does not yet follow `[decision]` in `unfed.toml`.
         """
+        from unfed.api.tracing import model_used
         from unfed.data.write import check_replaceable, write_csv
         from unfed.prediction import predict
+        from unfed.training.decision import require_adopted
 
-        model, source = self.model(site), Path(data) if isinstance(data, str | os.PathLike) else data
+        model, version = self._current(site)
+        source = Path(data) if isinstance(data, str | os.PathLike) else data
         with self._opener.settings() as settings:
+            require_adopted(settings.decision, version)
             if out is not None:
                 self._opener.refuse_to_overwrite(settings, Path(out), source)
                 check_replaceable(Path(out))
@@ -583,6 +586,8 @@ class Project:
                 reasons=reasons,
                 explainer=explainer,
             )
+        used(deciding := model_used(version, None if site is None else model))
+        frame = deciding.stamp(frame) if trace else frame
         if out is not None:
             write_csv(frame, Path(out))
         return frame
@@ -636,11 +641,36 @@ class Project:
         with self._opener.settings() as settings:
             return features_of(Path(data) if isinstance(data, str | os.PathLike) else data, settings)
 
+    def evaluate(
+        self, data: PathLike | Source | None = None, *, by: Names = (), settings: Overrides = None
+    ) -> Evaluated:
+        """Measure the current model, with 95% intervals that allow for several rows a person. Nothing is changed.
+
+        Args:
+            data: Labelled rows or images. By default, the sites' holdout rows.
+            by: Columns by whose values to give the figures too. They need not be inputs.
+            settings: See `Project`. A `decision` key tries another threshold.
+
+        Returns:
+            The figures pooled, by class, by site and by group; the curves; and the stability against training.
+
+        Raises:
+            InputError: The data does not fit the schema, or a column in `by` is unknown or holds ids.
+            RefusedError: There is no model yet, or no site has enough holdout rows.
+        """
+        from unfed.api.evaluating import labelled_file
+        from unfed.validation.run import evaluate
+
+        source = arguments.path(data) if isinstance(data, str | os.PathLike) else data
+        with self._query(settings) as session, labelled_file(self._opener, session, source) as file:
+            return evaluate(session, arguments.names(by), file)
+
     def report(
         self,
         out: PathLike | None = None,
         *,
         comparisons: Comparison | PathLike | Sequence[Comparison | PathLike] = (),
+        by: Names = (),
         gains: bool | None = None,
         gradcam: bool = True,
     ) -> Report:
@@ -650,6 +680,7 @@ class Project:
             out: The file. By default `report.html` in the project's folder.
             comparisons: Results of `compare` to include, or files that hold `compare --json`'s output.
             gains: Train each site alone, and each input, to show what it gives. By default, only if that is quick.
+            by: Columns by whose values to give the figures too, as for `evaluate`.
             gradcam: Include Grad-CAM maps of the public test images.
 
         Returns:
@@ -667,9 +698,8 @@ class Project:
         given = [Path(one) if isinstance(one, str | os.PathLike) else one for one in comparisons]
         with self._query() as session:
             images, path = self._opener.setup(session.settings, TEST_SITE).source, arguments.path(out)
-            return write(
-                session, path or self.folder / "report.html", given, images, gains=gains, gradcam=gradcam
-            )
+            path, columns = path or self.folder / "report.html", arguments.names(by)
+            return write(session, path, given, images, by=columns, gains=gains, gradcam=gradcam)
 
     def export(self, out: PathLike, *, format: str = "all", to: str | None = None) -> Export:
         """Write the model in forms that work without unfed, and record the copy in the ledger.
@@ -758,6 +788,19 @@ class Project:
         version = self._store.read().version
         kept = version.kept if version else None
         return family_of(settings.model, settings.data).explainer(model, self._store.files, kept)
+
+    def _current(self, site: str | None) -> tuple[Model, Version]:
+        while True:
+            state = self._state()
+            try:
+                require_upheld(self._store.receipts, state)
+                model = self._opener.model(state, site)
+                assert state.version is not None
+                return model, state.version
+            except RefusedError:
+                # A running command may have replaced the model since the ledger was read.
+                if self._store.ledger.head() == state.entries[-1].hash:
+                    raise
 
     def _query(self, settings: Overrides = None, ids: IdList = None) -> AbstractContextManager[Session]:
         """A session that records nothing."""

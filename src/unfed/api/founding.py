@@ -18,6 +18,7 @@ from unfed.coordinator.enrolment import require_usable
 from unfed.coordinator.reentry import check_sites
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import survey
+from unfed.data.holdout import without_holdout_column
 from unfed.data.schema.agree import Agreement, agree, changes_on_joining, check_fits
 from unfed.data.schema.agree_images import stated_range
 from unfed.data.schema.classes import gather_profiles
@@ -33,6 +34,7 @@ from unfed.runtime.notebook import Shown
 from unfed.store.classes import ClassBook
 from unfed.store.state import State
 from unfed.store.store import Store
+from unfed.training.decision import check_applies
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
     raw: dict[str, Any] = {"sites": {name: _written(opener, source) for name, source in sites.items()}}
     raw = config_file.overridden(raw | ({} if test is None else {"test": _written(opener, test)}), changes)
     # Mistyped settings are refused before any file is read.
-    given = raw.pop("data", {})
+    given = without_holdout_column(raw.pop("data", {}))
     classes = given.get("label_columns") or ["0", "1"]
     draft = config_file.parse(raw | {"data": {"kind": "images", "classes": classes} | given})
     validate(draft, draft=True)
@@ -88,6 +90,7 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
         )
         settings = with_pins(settings)
         validate(settings)
+        check_applies(settings, settings.data.classes)
         family = family_of(settings.model, settings.data)
         with importing_from(opener.folder, settings):
             family.try_out(settings.data.classes)

@@ -2,6 +2,7 @@
 
 from unfed.api.encoders import check_encoders
 from unfed.config.settings import Settings
+from unfed.data.holdout import objection_to_holdout
 from unfed.data.schema.label_columns import objection_to_labels
 from unfed.errors import InputError, unknown
 from unfed.families.base import family_of
@@ -22,7 +23,7 @@ def validate(settings: Settings, *, draft: bool = False) -> None:
         raise InputError(
             f"data.classes must hold at least {'one label' if schema.multi_label else 'two classes'}"
         )
-    if (objection := objection_to_labels(schema)) is not None:
+    if (objection := objection_to_labels(schema) or objection_to_holdout(schema)) is not None:
         raise InputError(objection)
     if schema.label_columns and schema.classes != schema.label_columns:
         raise InputError("data.classes must list the same labels as data.label_columns, in the same order.")

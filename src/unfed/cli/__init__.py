@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unfed import __version__
-from unfed.cli import demo, deploy, erasing, evidence, preparing, publishing, refreshing, training
+from unfed.cli import demo, deploy, erasing, evaluating, evidence, preparing, publishing, refreshing, training
 from unfed.cli.command import Verbose, verbose_log
 from unfed.cli.terminal import tolerate_any_encoding
 
@@ -25,6 +25,7 @@ for command in (
     training.train,
     refreshing.refresh,
     training.predict,
+    evaluating.evaluate,
     erasing.forget,
     erasing.withdraw,
     erasing.repair,

@@ -53,7 +53,7 @@ Exclude = Annotated[list[str] | None, Option(metavar="COL", help="A column to le
 _TEXTS = {
     f"data.{key}"
     for key in ("label", "id", "ids", "positive", "decimal", "date_order", "label_separator", "blank_labels")
-}
+} | {"data.holdout_column", "data.holdout_after"}
 _NOT_NAMES = {
     f"data.{key}"
     for key in ("height", "width", "channels", "pixel_range", "dicom_window", "exact_ids", "train_without_id")

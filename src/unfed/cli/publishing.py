@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from unfed.cli.command import command
+from unfed.cli.evaluating import By
 from unfed.cli.options import Folder
 from unfed.cli.terminal import Terminal
 from unfed.project import Project
@@ -29,6 +30,7 @@ def report(
     comparison: Annotated[
         list[Path] | None, Option(metavar="FILE.json", help="What `compare --json` printed. Repeat it.")
     ] = None,
+    by: By = None,
     gains: Annotated[
         bool | None,
         Option(
@@ -40,7 +42,8 @@ def report(
     """Write one HTML file that says what was asked, what was done and what is known."""
     project = Project(folder, progress=screen.progress)
     screen.result(
-        project.report(out, comparisons=comparison or (), gains=gains, gradcam=gradcam), show_report
+        project.report(out, comparisons=comparison or (), by=by or (), gains=gains, gradcam=gradcam),
+        show_report,
     )
 
 

@@ -9,6 +9,7 @@ from unfed.cli.command import command
 from unfed.cli.options import AcceptMissing, DryRun, Folder, Set, Yes
 from unfed.cli.terminal import Terminal, count
 from unfed.project import Project
+from unfed.store.flips import flips_in_words
 
 if TYPE_CHECKING:
     from unfed.erasure.refresh import Refresh
@@ -59,6 +60,8 @@ def _show_refresh(screen: Terminal, done: Refresh) -> None:
         f"\nTrained model version {done.version} in {done.seconds:.3g} s. From the old model to it:", "bold"
     )
     results.show_utility(screen, "held out today at", done.before, done.after)
+    if done.flips is not None:
+        screen.say(flips_in_words(vars(done.flips)))
     if done.threshold is not None:
         screen.say(f"Decision threshold: {done.threshold_before:.3f}→{done.threshold:.3f}")
     screen.notes(done.notes)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from unfed.cli.terminal import Terminal, count
 from unfed.cli.training import MOST_SITES_SHOWN, cells, headings
+from unfed.store.flips import flips_in_words
 
 if TYPE_CHECKING:
     from unfed.audit.evidence import Evidence
@@ -104,6 +105,8 @@ def show_figures(screen: Terminal, erasure: Erasure) -> None:
     before, after = erasure.before, erasure.after
     assert before is not None and after is not None and erasure.evidence is not None
     show_utility(screen, "retained rows at", before, after)
+    if erasure.flips is not None:
+        screen.say(flips_in_words(vars(erasure.flips)))
     if erasure.forget_accuracy is not None:
         change = _change(erasure.forget_accuracy_before, erasure.forget_accuracy)
         screen.say(f"Accuracy on held-out rows of the erased data: {change}")

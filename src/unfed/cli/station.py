@@ -200,8 +200,11 @@ def predict(
 ) -> None:
     """Site: classify rows or images with this site's personal model."""
     notes: list[str] = []
-    frame = _station(folder).predict(file, out, notes.append, accept_missing=accept_missing)
-    screen.result(predicted(frame, out, notes), show_predicted)
+    hashes: dict[str, str] = {}
+    frame = _station(folder).predict(
+        file, out, notes.append, accept_missing=accept_missing, used=hashes.update
+    )
+    screen.result(predicted(frame, out, notes) | hashes, show_predicted)
 
 
 @command

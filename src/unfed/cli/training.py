@@ -16,6 +16,7 @@ from unfed.project import Project
 if TYPE_CHECKING:
     import polars as pl
 
+    from unfed.api.tracing import ModelUsed
     from unfed.targets.metrics import Figures
     from unfed.training.run import Trained
 
@@ -48,13 +49,22 @@ def predict(
     reasons: Annotated[
         int, Option(min=0, metavar="K", help="Name the K columns that raised each row's risk most.")
     ] = 0,
+    trace: Annotated[bool, Option("--trace", help="Add the model's version and hash to each row.")] = False,
 ) -> None:
     """Classify rows or images with the current model."""
     notes: list[str] = []
+    models: list[ModelUsed] = []
     frame = Project(folder).predict(
-        file, site=site, out=out, note=notes.append, accept_missing=accept_missing, reasons=reasons
+        file,
+        site=site,
+        out=out,
+        note=notes.append,
+        accept_missing=accept_missing,
+        reasons=reasons,
+        trace=trace,
+        used=models.append,
     )
-    screen.result(predicted(frame, out, notes), show_predicted)
+    screen.result(predicted(frame, out, notes) | vars(models[0]), show_predicted)
 
 
 def predicted(frame: pl.DataFrame, out: Path, notes: list[str]) -> dict[str, Any]:
@@ -101,7 +111,7 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
         )
     if trained.threshold is not None:
         screen.say(
-            f"Decision threshold, chosen on validation rows: {trained.threshold:.3f} "
+            f"Decision threshold, {trained.threshold_origin}: {trained.threshold:.3f} "
             f"for the probability of the positive class, {trained.positive}."
         )
     if trained.thresholds:
@@ -118,7 +128,7 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
 def _show_labels(screen: Terminal, trained: Trained) -> None:
     pooled = trained.holdout or trained.test
     by_label = pooled.labels if pooled and pooled.labels else {}
-    screen.say("Those are means over these labels. Each threshold was chosen on validation rows.")
+    screen.say(f"Those are means over these labels. Each threshold was {trained.threshold_origin}.")
     rows = [
         [name, *cells(label := by_label.get(name)), label and label.positive_rate, threshold]
         for name, threshold in trained.thresholds.items()
@@ -128,5 +138,8 @@ def _show_labels(screen: Terminal, trained: Trained) -> None:
 
 def show_predicted(screen: Terminal, summary: dict[str, Any]) -> None:
     screen.say(f"Wrote {count(summary['rows'], 'prediction')} to {summary['out']}.")
+    which = f"version {summary['version']}, " if "version" in summary else ""
+    whose = "The personal model descends from" if summary["personal_model"] else "They are by"
+    screen.say(f"{whose} model {which}{summary['model']}.")
     screen.table(["class", "predicted"], summary["predicted"].items())
     screen.notes(summary["notes"])

@@ -1,8 +1,9 @@
 """What the sites have agreed that their data means: the `[data]` table of `unfed.toml`."""
 
+from datetime import date
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 ERASED_CATEGORY = "(erased)"
 """Takes the place of a category that only erased rows had. No cell matches it, so its input stays zero."""
@@ -19,6 +20,9 @@ FILTER_FEATURES, WORD_FEATURES = 1088, 1024
 
 ENCODER_FILE = r"([\w-][\w.-]*\.(json|txt|model)|model[\w-]*\.safetensors|1_Pooling/config\.json)"
 """The files of a pretrained model that are read. None of them can hold code."""
+
+Day = Annotated[date, PlainSerializer(date.isoformat)]
+"""It is always written as text, since JSON has no dates."""
 
 
 class Conventions(BaseModel):
@@ -97,7 +101,11 @@ class Schema(Conventions):
     seldom_missing: tuple[str, ...] = ()
     """Inputs that fewer rows lack, but some. The rest were never missing."""
     exclude: tuple[str, ...] = ()
-    """Columns that are never read."""
+    """Columns that are no inputs. Only `evaluate --by` and the choice of the holdout read them."""
+    holdout_column: str | None = None
+    """The column in which a site marks its own holdout rows; with `holdout_after`, a column of dates."""
+    holdout_after: Day | None = None
+    """The holdout is every row of a later day."""
     unnamed_columns: int = 0
     """Where the sites' columns have no names, how many there are beside the label."""
 

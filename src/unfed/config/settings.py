@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from unfed.config.decision import DecisionRule
 from unfed.config.permissions import Permission
 from unfed.config.schema import Medium, Schema
 
@@ -147,6 +148,7 @@ class Settings(Section):
     data: Schema
     model: ModelSettings
     training: TrainingSettings
+    decision: DecisionRule = DecisionRule()
     erasure: ErasureSettings = ErasureSettings()
     audit: AuditSettings = AuditSettings()
     deployment: DeploymentSettings = DeploymentSettings()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from unfed.config.decision import DecisionRule
 from unfed.config.permissions import Permission
 from unfed.families.base import Family
 from unfed.federation.federation import Federation
@@ -36,6 +37,7 @@ class Cohort:
     """The share of the sites with which training goes on. Without one, every step needs every site."""
     incomplete: bool = False
     """Whether a member is missing, and the others do not allow sums without it."""
+    decision: DecisionRule = field(default_factory=DecisionRule)
     journal: list[Event] = field(default_factory=list)
     """What has happened and is not yet in the ledger."""
     _known: dict[Hashable, Any] = field(default_factory=dict)
@@ -57,7 +59,8 @@ class Cohort:
     @property
     def changes(self) -> dict[str, Changes]:
         """Of the sites whose retained rows are not those that they trained on."""
-        return {site: status.changes for site, status in self.statuses.items() if status.changes}
+        staying = (pair for pair in self.statuses.items() if pair[0] not in self.view.forgotten_sites)
+        return {site: status.changes for site, status in staying if status.changes}
 
     def holding(self, rows: Rows) -> list[str]:
         """The sites to ask about such rows."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.thresholds import by_rule
 from unfed.data.schema.positive import positive_named, rarer
 from unfed.models.model import Model
 from unfed.protocol.measures import Evaluate
@@ -56,7 +57,15 @@ def evaluate(
 
 def tuned(cohort: Cohort, model: Model, sites: Iterable[str]) -> Model:
     """`model` ready for use: with the calibration and the threshold that suit those sites' validation rows."""
-    asked, target = [site for site in sites if site in cohort.sites], model.target
+    asked = [site for site in sites if site in cohort.sites]
+    model = _by_default(cohort, model, asked)
+    return by_rule(
+        cohort.decision, model, lambda rows: evaluate(cohort, [model.uncalibrated()], rows, asked).state(0)
+    )
+
+
+def _by_default(cohort: Cohort, model: Model, asked: Sequence[str]) -> Model:
+    target = model.target
     model = replace(model.uncalibrated(), positive=positive_index(cohort, model.classes, asked))
     model = target.with_thresholds(model, None)
     calibrate = cohort.view.model.calibrate and not cohort.family.calibrates_itself

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from unfed.config.decision import DecisionRule
 from unfed.config.settings import Settings, TrainingSettings
 from unfed.coordinator.lanes import Lane, RoundSpec
 from unfed.errors import RefusedError
@@ -54,6 +55,12 @@ class Session:
             raise RefusedError("There is no model yet. Run `unfed train` first.")
         return self.state.version
 
+    @property
+    def decision(self) -> DecisionRule:
+        """The model's own rule. Only `train` and `refresh` take up another from the settings."""
+        version = self.state.version
+        return self.settings.decision if version is None else DecisionRule(**version.decision or {})
+
     def load(self, stored: Stored) -> Model:
         model = Model.from_bytes(self.store.files.read(stored.file))
         self.family.check(model)
@@ -69,7 +76,8 @@ class Session:
             self.put(lane.trained(), lane.sites, residue),
             lane.memory.save() if lane.memory else None,
         )
-        return Version(number, reason, rounds, model, {}, kept, lane.details)
+        rule = self.decision.stated or None
+        return Version(number, reason, rounds, model, {}, kept, lane.details, decision=rule)
 
     def specs(self) -> list[RoundSpec]:
         """The record that a retrain replays."""

@@ -48,7 +48,7 @@ def cohort_of(
     has_test_set = session.settings.test is not None and problem_with_test_set(session, view) is None
     offline = tuple(site for site, status in statuses.items() if status.offline)
     cohort = Cohort(session.federation, view, tuple(classes), usable, has_test_set, session.progress, offline)
-    return replace(cohort, incomplete=incomplete(session, view, usable))
+    return replace(cohort, incomplete=incomplete(session, view, usable), decision=session.decision)
 
 
 def incomplete(session: Session, view: View, present: Collection[str]) -> bool:

@@ -10,6 +10,7 @@ from unfed.config.schema import COLUMNS, IMAGE, Schema
 from unfed.data import contents
 from unfed.data.contents import Contents
 from unfed.data.dataset import Dataset, open_dataset, open_ids
+from unfed.data.holdout import held_out
 from unfed.data.images.arrays import ImageArrays
 from unfed.data.images.files import ImageFiles
 from unfed.data.parsing.cells import code_labels
@@ -35,7 +36,8 @@ def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = N
         labels, names = code_labels(dataset.labels, schema, examples.file, positions=positions)
     files = examples.paths if isinstance(examples, ImageFiles) else None
     notes = (*dataset.table.notes, *notes) if dataset.table else notes
-    return Records(inputs, labels, names, dataset.ids, files, notes, encoded)
+    holdout = held_out(dataset.table, schema) if purpose == "site" else None
+    return Records(inputs, labels, names, dataset.ids, files, notes, encoded, held_out=holdout)
 
 
 def _inputs(

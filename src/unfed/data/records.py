@@ -53,6 +53,8 @@ class Records:
     """The images and texts that are to be encoded, by the input's name."""
     features: NDArray[np.float32] | None = None
     """Once they are: each row's columns and their features together."""
+    held_out: NDArray[np.bool_] | None = None
+    """The holdout rows, if a site's file chooses them."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -351,7 +352,13 @@ class Station:
         return {"known": known, "waiting": len(state.lists.waiting()), "reference": reference}
 
     def predict(
-        self, data: Path, out: Path, note: Callable[[str], None], *, accept_missing: bool = False
+        self,
+        data: Path,
+        out: Path,
+        note: Callable[[str], None],
+        *,
+        accept_missing: bool = False,
+        used: Callable[[dict[str, str]], None] = lambda hashes: None,
     ) -> pl.DataFrame:
         """Classify rows or images with the site's personal model, which never leaves it.
 
@@ -360,6 +367,7 @@ class Station:
             out: The CSV file to write the predictions to.
             note: Called with each remark on the data.
             accept_missing: Go on although columns are blank that hardly were in training.
+            used: Called with the hashes of the `personal_model`, and of the `model` that it descends from.
 
         Returns:
             One row for each row of `data`: its id if it has one, `prediction`, and `p_<class>`.
@@ -373,7 +381,8 @@ class Station:
         from unfed.prediction import predict
 
         state, policy = self._state(), self.policy
-        if (model := state.latest_personal_model()) is None:
+        parent = state.latest_personal_parent()
+        if parent is None or (model := state.personal_model(parent)) is None:
             raise RefusedError(
                 "This site has no personal model. It gets one when the coordinator next trains."
             )
@@ -387,6 +396,7 @@ class Station:
             frame = predict(
                 settings, model, data, note, accept_missing=accept_missing, encoders=policy.encoders
             )
+        used({"model": parent, "personal_model": hashlib.sha256(model.to_bytes()).hexdigest()})
         write_csv(frame, out)
         return frame
 

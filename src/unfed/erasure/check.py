@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unfed.audit import full
+from unfed.audit.flips import count_flips
 from unfed.audit.utility import assess, forget_accuracies, over_budget
 from unfed.erasure.candidate import Candidate, attempt
 from unfed.erasure.context import Context, Method
@@ -53,6 +54,7 @@ class Checker:
             evidence=evidence,
             before=before,
             after=after,
+            flips=count_flips(context.cohort, context.untouched, result.model),
             forget_accuracy_before=forget_before,
             forget_accuracy=forget_after,
             objections=[] if method.exact else [objection for objection in objections if objection],

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
+from unfed.audit.flips import Flips, count_flips
 from unfed.audit.utility import Utility, assess
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.consent import kept_level, require_consent
@@ -26,6 +27,7 @@ from unfed.store.events import MAIN, Refreshed, TrainingSettingsSet
 from unfed.store.statements import requests_named, sat_out
 from unfed.targets.metrics import doubts
 from unfed.training import personal, standbys
+from unfed.training.decision import check_applies
 from unfed.training.rounds import run_round
 from unfed.training.run import require_training_rows
 from unfed.training.tracking import Tracker
@@ -48,6 +50,7 @@ class Refresh(Shown):
     before: Utility | None = None
     """The old model on today's holdout rows."""
     after: Utility | None = None
+    flips: Flips | None = None
     threshold_before: float | None = None
     threshold: float | None = None
     standbys: list[str] = field(default_factory=list)
@@ -67,6 +70,8 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
     able = cohort_of(session, session.view(), statuses, session.book.classes)
     require_consent(able, session.settings)
     require_training_rows(session, able)
+    if (rule := session.settings.decision) != session.decision:
+        check_applies(session.settings, able.classes)
     plan = _plan(session, statuses, [*accepted.missing])
     if confirm is None:
         return plan
@@ -75,11 +80,12 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
 
     old_model, began = session.load(old.model), time.perf_counter()
     cohort, joining = admit(session, statuses, accept)
-    cohort, token = replace(cohort, quorum=None), secrets.token_hex(8)
+    cohort, token = replace(cohort, quorum=None, decision=rule), secrets.token_hex(8)
     session.federation.each(dict.fromkeys(accepted.changed, Enrol(cohort.view, token)), everyone=True)
     main, spares = _train(session, cohort, plan)
     seconds = time.perf_counter() - began
     before, after = assess(cohort, [old_model, model := main.trained()])
+    flips = count_flips(cohort, old_model, model)
 
     refreshed = Refreshed(
         token,
@@ -87,10 +93,13 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
         {site: asdict(changes) for site, changes in plan.changes.items() if changes},
         accepted.missing,
         new_keys(state, {site: statuses[site] for site in accepted.changed}),
+        None if flips is None else asdict(flips),
     )
     settings = TrainingSettingsSet(session.settings.training.model_dump(mode="json"))
     stored = {site: session.put(lane.trained(), lane.sites) for site, lane in spares.items()}
-    version = replace(session.next_version("refresh", plan.rounds, main), standbys=stored)
+    version = replace(
+        session.next_version("refresh", plan.rounds, main), standbys=stored, decision=rule.stated or None
+    )
     session.commit(*joining, refreshed, settings, *cohort.journal, version)
     session.store.sweep(state)
     purge.purge_sites(session)
@@ -103,6 +112,7 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
         seconds=seconds,
         before=before,
         after=after,
+        flips=flips,
         threshold_before=old_model.threshold if two_classes else None,
         threshold=model.threshold if two_classes else None,
         standbys=sorted(stored),
@@ -123,6 +133,8 @@ def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[st
         edits := [f"{k} {then[k]} → {now}" for k, now in today.items() if then.get(k, now) != now]
     ):
         notes.append(f"It trains under today's settings: {', '.join(edits)}.")
+    if session.settings.decision != session.decision:
+        notes.append(f"It decides by {session.settings.decision}, in place of {session.decision}.")
     if unknown := [
         site for site, one in usable.items() if one.changed and not (one.changes or site in joining)
     ]:

@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any, Literal
 
 from unfed.audit.evidence import Evidence, Verdict
+from unfed.audit.flips import Flips
 from unfed.audit.utility import Utility
 from unfed.coordinator.enrolment import Accept
 from unfed.erasure.people import People
@@ -75,6 +76,8 @@ class Erasure(Shown):
     evidence: Evidence | None = None
     before: Utility | None = None
     after: Utility | None = None
+    flips: Flips | None = None
+    """The holdout decisions that it changed."""
     forget_accuracy_before: float | None = None
     forget_accuracy: float | None = None
     objections: list[str] = field(default_factory=list)

@@ -17,6 +17,7 @@ from unfed.export import points
 from unfed.models.feed import INPUT_LIMIT
 from unfed.models.model import Model
 from unfed.store.events import Exported
+from unfed.training.decision import require_adopted
 
 FORMAT = 2
 FORMATS = ("all", "safetensors", "onnx", "xgboost", "scorecard")
@@ -39,6 +40,7 @@ def export(session: Session, out: Path, format: str = "all", to: str | None = No
     """`to` says in the ledger, and so in later receipts, who gets the copy."""
     version = session.version
     _check(session, out, format)
+    require_adopted(session.settings.decision, version)
     contents = _contents(session, format)
     files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     to = to or out.resolve().name

@@ -18,6 +18,7 @@ from unfed.protocol.view import Rows, View
 from unfed.runtime.tensors import Array
 from unfed.site import hashing, shares
 from unfed.site.changes import RowHashes, compare
+from unfed.site.holdout import with_own_holdout
 from unfed.site.id_hashes import exact_hashes, id_hashes
 from unfed.site.labelling import labelling, without_labels
 from unfed.site.state.lists import NOBODY, IdHashes
@@ -72,7 +73,7 @@ class SiteDataset:
     ) -> None:
         """`people` are the ids' hashes, if they are known. `kept` says which of the file's rows were read."""
         self.records, self.state, self.never_trains = records, state, never_trains
-        self._people, self._kept, self.unread_new_rows = people, kept, unread_new_rows
+        self._people, self.kept, self.unread_new_rows = people, kept, unread_new_rows
         self.features = torch.from_numpy(np.require(records.joined(), requirements=["C", "W"])).to(device)
         hashes = owners = hashing.hash_inputs(records.inputs)
         if records.ids is not None:
@@ -80,6 +81,8 @@ class SiteDataset:
             hashes, owners = hashing.mix(hashes + of_ids), np.where(of_ids > 0, of_ids, hashes)
         self.hashes = hashes
         self.parts = np.full(len(hashes), 2, np.int8) if never_trains else hashing.parts(owners)
+        if records.held_out is not None:
+            self.hashes, self.parts = with_own_holdout(hashes, self.parts, records.held_out)
         # Equal rows with different labels must not keep the file's order either.
         by_name = np.argsort(np.argsort([*map(label_key, records.label_names), ""], kind="stable"))
         ties = by_name[records.labels].astype(np.uint8) if records.labels.ndim == 1 else np.uint8(0)
@@ -101,7 +104,7 @@ class SiteDataset:
 
     def data_row(self, position: int) -> int:
         """Which of the file's rows of data that is, counted from 1."""
-        return 1 + (position if self._kept is None else int(np.flatnonzero(self._kept)[position]))
+        return 1 + (position if self.kept is None else int(np.flatnonzero(self.kept)[position]))
 
     def keyed_row_hashes(self) -> Array:
         """The rows' hashes under the site's key."""

@@ -80,7 +80,11 @@ class Guard:
         if setup.id is not None and column_key(setup.id) != column_key(schema.id or ""):
             raise RefusedError(f"Its operator allows only {setup.id!r} as the id. Pass --id {setup.id}.")
         if state.has_terms():
-            label_guard.check_agreed(setup, schema, state.terms()["data"])
+            label_guard.check_agreed(setup, schema, agreed := state.terms()["data"])
+            # Or a task could pick rows by any column.
+            holdout = schema.model_dump(include={"holdout_column", "holdout_after"})
+            if any(value != agreed.get(key) for key, value in holdout.items()):
+                raise RefusedError("It agreed to another holdout, and keeps to it.")
         elif asked != self._passed:
             self._check_label(schema)
             self._passed = asked

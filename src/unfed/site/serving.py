@@ -11,7 +11,7 @@ from unfed.protocol.masking import OfferKey
 from unfed.protocol.sums import SumTask
 from unfed.protocol.tasks import Task
 from unfed.runtime.threads import cores
-from unfed.site import attacks, erasing, histograms, scoring, status  # noqa: F401  they register their handlers
+from unfed.site import attacks, erasing, histograms, scoring, status, validating  # noqa: F401  for their handlers
 from unfed.site.guard import Guard
 from unfed.site.handlers import HANDLERS
 from unfed.site.masks import answers  # noqa: F401

@@ -161,6 +161,8 @@ class Version(Event, kind="version"):
     details: Mapping[str, Any]
     """The settings that the model's family chose."""
     format: int = 2
+    decision: Mapping[str, float] | None = None
+    """The `[decision]` settings that gave its threshold, if the user stated any."""
 
     @property
     def files(self) -> list[str]:
@@ -190,6 +192,8 @@ class Refreshed(Event, kind="refresh"):
     """By site, the rows added, removed and corrected."""
     missing_sites: Sequence[str]
     keys: Mapping[str, str | None] | None = None
+    flips: Mapping[str, Any] | None = None
+    """The holdout decisions that the new model changed."""
 
 
 @dataclass(frozen=True)

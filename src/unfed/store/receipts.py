@@ -201,6 +201,7 @@ def _audit(erasure: dict[str, Any], policy: dict[str, Any]) -> dict[str, Any]:
         **erasure["evidence"],
         "utility_before": erasure["before"]["pooled"],
         "utility_after": erasure["after"]["pooled"],
+        **({"flips": erasure["flips"]} if "flips" in erasure else {}),
         "objections": erasure["objections"],
         "override": erasure["override"],
     }

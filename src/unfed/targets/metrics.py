@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _BINS, _REACH = 512, 4.0
 # Bins are even in asinh(log-odds): 0.016 wide near a toss-up, and reaching odds of e²⁷.
-_EDGES = np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
-_CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
+EDGES = np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
+_CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 # Even in log-odds, or all the rows of a rare class would share a bin, and their errors cancel.
 _CONFIDENCE_EDGES = sigmoid(np.arange(-7, 8))
 # Guessing passes this many standard errors one time in a hundred.
@@ -187,7 +187,7 @@ def best_threshold(model: Model, counts: MetricState) -> float:
     caught, mistakes = positives[-1] - positives, positives + negatives[-1] - negatives
     quality = 2 * caught / (2 * caught + mistakes) + 2 * negatives / (2 * negatives + mistakes)
     # Of the cuts within two rows of the best, the nearest to one half: on few rows the very best is mostly luck.
-    best = _EDGES[quality >= quality.max() - 2 / (negatives[-1] + positives[-1])]
+    best = EDGES[quality >= quality.max() - 2 / (negatives[-1] + positives[-1])]
     best = best if model.calibration is None else np.interp(best, *model.calibration[1])
     cut = best[np.abs(best).argmin()]
     return float(1 / (1 + np.exp(-cut if model.positive else cut)))

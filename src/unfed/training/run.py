@@ -21,7 +21,7 @@ from unfed.runtime.notebook import Shown
 from unfed.store.events import MAIN, Event, Join, TrainingSettingsSet
 from unfed.store.statements import sat_out
 from unfed.targets.metrics import Figures, doubts
-from unfed.training import personal, standbys
+from unfed.training import decision, personal, standbys
 from unfed.training.absence import missed_rounds
 from unfed.training.attendance import next_cohort
 from unfed.training.rounds import replay, run_round
@@ -47,6 +47,7 @@ class Trained(Shown):
     threshold: float | None
     thresholds: dict[str, float]
     """With several labels, each one's."""
+    threshold_origin: str
     holdout: Figures | None
     test: Figures | None
     sites: dict[str, Figures | None]
@@ -62,6 +63,7 @@ def train(session: Session, accept: Accept) -> Trained:
     cohort.require_quorum(0, set(), "Training", everyone=False)
     require_training_rows(session, cohort)
     cohort.family.try_out(cohort.classes)
+    cohort = decision.adopt(session, cohort)
     done, began = len(session.state.rounds), time.perf_counter()
     if not cohort.family.incremental:
         model = _fit(session, cohort, joining)
@@ -89,6 +91,7 @@ def train(session: Session, accept: Accept) -> Trained:
         positive=model.positive_class,
         threshold=None if model.positive_class is None else model.threshold,
         thresholds=model.label_thresholds,
+        threshold_origin=session.decision.origin,
         holdout=holdout.figures(0),
         test=test.figures(0),
         sites={site: holdout.at(site, 0) for site in cohort.statuses},

@@ -95,12 +95,13 @@ class SiteState:
         except (FileNotFoundError, safetensors.SafetensorError):
             return None
 
-    def latest_personal_model(self) -> Model | None:
+    def latest_personal_parent(self) -> str | None:
+        """The hash of the shared model that the latest personal one was made from."""
+
         def saved(parent: str) -> float:
             return self.folder.file(f"personal-{parent}").stat().st_mtime
 
-        parent = max(self.folder.names("personal-"), key=saved, default=None)
-        return None if parent is None else self.personal_model(parent)
+        return max(self.folder.names("personal-"), key=saved, default=None)
 
     def save_personal_model(self, parent: str, model: Model) -> None:
         self.folder.write_bytes(f"personal-{parent}", model.to_bytes())
