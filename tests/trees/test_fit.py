@@ -57,6 +57,23 @@ def test_monotone_columns_hold_for_every_row_even_against_the_data(tmp_path, pos
         assert steps.min() >= 0 and (name != "debt" or steps.sum(1).min() > 0.2)
 
 
+@pytest.mark.parametrize("trend", [1, -1])
+def test_a_monotone_column_leaves_its_missing_values_free(tmp_path, trend):
+    random = np.random.default_rng(0)
+    debt, gone = random.normal(size=3000), random.random(3000) < 0.2
+    risk = np.where(gone, -3 * trend, 0.2 * trend * debt)
+    rows = LOANS[:3000].select(
+        "person",
+        debt=pl.Series(np.where(gone, np.nan, debt)).fill_nan(None),
+        label=np.where(random.logistic(size=3000) < risk, "bad", "good"),
+        risk=risk,
+    )
+    lender = trained(tmp_path / "p", {"all": rows}, data__positive="bad", model__monotone__debt=trend)
+    lowest, *predicted = chances(lender, pl.DataFrame({"debt": [-9.0, None, -2.0, 0.0, 2.0]}))
+    np.testing.assert_allclose(predicted, expit(trend * np.array([-3, -0.4, 0, 0.4])), atol=0.1)
+    assert trend * (lowest - predicted[0]) > 0.1
+
+
 def test_no_leaf_is_smaller_than_the_minimum_group_of_pooled_rows(tmp_path):
     forest = forest_of(trained(tmp_path / "p", thirds(LOANS), model__trees=5, audit__min_group=60))
     assert 60 <= forest.leaf_rows.min() < 70

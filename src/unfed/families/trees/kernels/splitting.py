@@ -73,13 +73,15 @@ def split_level(
                         continue
                     one, first = _fit(g, h + ridge, low, high)
                     other, second = _fit(gradient - g, hessian - h + ridge, low, high)
-                    if first + second - handicap > best and trend * (other - one) >= 0:
+                    # The last cut only sets the missing values apart, and those have no place in the order.
+                    rising = 0 if spot + 1 == held else trend
+                    if first + second - handicap > best and rising * (other - one) >= 0:
                         best, cut, with_missing = first + second - handicap, spot, side
                         lower, upper, below = one, other, n
             if cut < 0:
                 continue
 
-            flipped = 2 * below > count
+            flipped, trend = 2 * below > count, 0 if cut + 1 == held else trend
             for byte in range(sets.shape[1]):
                 sets[node, byte] = 0
             if is_category:  # one that no row here has goes with the larger child
