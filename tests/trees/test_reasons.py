@@ -213,6 +213,27 @@ def test_onnx_gives_the_same_probabilities(lenders, name, tmp_path):
     np.testing.assert_allclose(theirs[:, 0], chances(lenders[name], FRESH), atol=1e-6)
 
 
+def test_the_largest_numbers_that_a_table_can_hold_keep_their_effect_in_every_export(tmp_path):
+    xgboost, onnxruntime = pytest.importorskip("xgboost"), pytest.importorskip("onnxruntime")
+    largest = float(np.finfo(np.float32).max)
+    values, risks = [-largest, 0.0, largest, None], [0.5, 0.3, 0.7, 0.1]
+    rows = loans(4000).select(
+        "person",
+        "risk",
+        debt=pl.Series(values * 1000),
+        label=np.where(np.random.default_rng(0).random(4000) < risks * 1000, "bad", "good"),
+    )
+    lender = trained(tmp_path / "p", {"all": rows}, model__trees=40, model__depth=2)
+    ours, cells = chances(lender, rows[:4]), np.array(values, np.float32)[:, None]
+    np.testing.assert_allclose(ours, risks, atol=0.05)
+    lender.export(tmp_path / "x", format="xgboost")
+    booster = xgboost.Booster(model_file=tmp_path / "x" / "xgboost.json")
+    np.testing.assert_allclose(booster.inplace_predict(cells), ours, atol=1e-6)
+    lender.export(tmp_path / "o", format="onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "o" / "model.onnx")
+    np.testing.assert_allclose(session.run(["probabilities"], {"numbers": cells})[0][:, 0], ours, atol=1e-6)
+
+
 def total_points(lines, row):
     """As the manual says to apply the table."""
     total = lines[0]["points"]

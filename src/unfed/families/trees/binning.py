@@ -15,6 +15,8 @@ CountParts = Callable[[Array, Array, int], Array]
 
 # Fewer bins make smaller messages, and cost no accuracy until the rows are many.
 _FEWEST_NUMBER_BINS, _ROWS_A_BIN = 64, 500
+# In a model's weights, the largest number of all stands for no edge.
+_HIGHEST_EDGE = np.nextafter(np.finfo(np.float32).max, np.float32(0))
 
 
 def learn(
@@ -76,7 +78,7 @@ def _edges(starts: Array, counts: Array, wanted: int, least: int) -> Array:
         widths = np.diff(shares + 0.5 * (np.sqrt(shares) - np.sqrt(1 - shares)))
         ranks = np.cumsum([0, *np.minimum(widths, 2 / wanted)])
         usable = usable[np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], wanted - 1)))]
-    return grid.numbers_at(starts[usable + 1])
+    return np.minimum(grid.numbers_at(starts[usable + 1]), _HIGHEST_EDGE)
 
 
 def _groups(counts: Array, least: int) -> Array:

@@ -11,7 +11,7 @@ from unfed.config.schema import Schema
 from unfed.errors import InputError
 from unfed.families.explanations import as_curves
 from unfed.families.trees.bins import Bins, category_spans
-from unfed.families.trees.units import DEEPEST, MOST_BINS, SET_BYTES, UNIT
+from unfed.families.trees.units import DEEPEST, SET_BYTES, UNIT
 from unfed.models.model import Model
 from unfed.runtime.tensors import Array
 
@@ -176,15 +176,20 @@ class Forest:
         return np.bincount(self.parents[below], spread, len(below))
 
     @cached_property
+    def high_sides(self) -> Array:
+        """For each split of a number, which child takes the highest values: 0 for the first, 1 for the second."""
+        highest = self.bins.sizes[self.columns] - 1
+        return np.asarray(self.sets[np.arange(len(highest)), highest >> 3] >> (highest & 7) & 1)
+
+    @cached_property
     def thresholds(self) -> Array:
-        """For each split of a number, the value below which rows go the way of the lowest bin."""
+        """For each split of a number, the value from which rows go to that child."""
         thresholds, edges = np.zeros(len(self.columns)), self.bins.edges
         nodes = np.flatnonzero((self.columns >= 0) & (self.columns < len(edges)))
         sides = np.unpackbits(self.sets[nodes], axis=1, bitorder="little")[:, 1:]
-        # A split that only sets missing values apart runs into the padding.
-        lowest = np.pad(sides == sides[:, :1], ((0, 0), (0, 1))).argmin(1)
-        padded = np.pad(edges, ((0, 0), (0, MOST_BINS)), constant_values=np.inf)
-        thresholds[nodes] = np.minimum(padded[self.columns[nodes], lowest - 1], _LARGEST)
+        # The lowest bin starts where no number is below it, for a split that only sets missing values apart.
+        starts = np.pad(edges, ((0, 0), (1, 0)), constant_values=-_LARGEST)
+        thresholds[nodes] = starts[self.columns[nodes], (sides == self.high_sides[nodes, None]).argmax(1)]
         return thresholds
 
     def _summed(self, of_leaves: Array) -> Array:

@@ -27,7 +27,7 @@ def attributes(forest: Forest) -> dict[str, Any]:
             continue
         sides = np.unpackbits(bits, count=sizes[column], bitorder="little")
         if column < len(forest.bins.edges):
-            low = int(sides[1])
+            low = 1 - int(sides[-1])
             missing_is_low = int(sides[MISSING] == low)
             nodes.append(
                 (tree, node, "BRANCH_LT", column, threshold, first + low, first + 1 - low, missing_is_low)

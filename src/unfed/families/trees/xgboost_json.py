@@ -71,7 +71,7 @@ def _tree(forest: Forest, number: int, sign: int) -> dict[str, Any]:
     members = np.unpackbits(forest.sets[nodes], axis=1, bitorder="little").astype(bool)
     conditions, listed = np.where(columns < 0, values, forest.thresholds[nodes]), dict[int, Array]()
     # Whether a node's second child is XGBoost's left one, which takes the values below the condition.
-    swapped = (columns >= 0) & (columns < numbers) & members[:, 1]
+    swapped = (columns >= 0) & (columns < numbers) & (forest.high_sides[nodes] == 0)
     for at in np.flatnonzero(columns >= numbers).tolist():
         # The listed categories go right. XGBoost needs at least one.
         inside = members[at, bins.groups_by_column[columns[at] - numbers]]
