@@ -19,6 +19,7 @@ from unfed import InputError
 from unfed.families.trees import binning, counting
 from unfed.families.trees.bins import Bins
 from unfed.families.trees.forest import Forest
+from unfed.families.trees.kernels import cache
 from unfed.families.trees.shard import Shard
 from unfed.families.trees.tasks import Setup, Step
 from unfed.families.trees.units import UNIT
@@ -187,9 +188,28 @@ assert "numba" not in sys.modules
 again = Project.init("again", {{"all": "all.csv"}}, label="label", settings={{"model.kind": "trees", "model.trees": 2}})
 again.train(), again.predict("all.csv", reasons=1)
 """
+    (tmp_path / ".numba_config.yaml").write_text("cache_dir: beside-the-data\n")
     environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert "data loaded" in done.stdout and "data saved" not in done.stdout
+    assert not (tmp_path / "beside-the-data").exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes")
+def test_compiled_code_is_kept_only_where_nobody_else_can_write(tmp_path, caplog):
+    for name, mode in {"group": 0o770, "open": 0o777, "sticky": 0o1777}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(mode)
+    (tmp_path / "link").symlink_to(tmp_path / "group")
+    (tmp_path / "file").touch()
+    unsafe = [tmp_path / name for name in ("group", "open", "sticky", "open/mine", "link", "file/mine")]
+    assert cache.private_folder([*unsafe, tmp_path / "sticky/mine"]) == (tmp_path / "sticky/mine").resolve()
+    assert cache.private_folder(unsafe) is None and "XDG_CACHE_HOME" in caplog.text
+
+
+def test_a_relative_cache_home_is_not_used(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "data")
+    assert [folder.parent.name for folder in cache.places()] == ["__pycache__"]

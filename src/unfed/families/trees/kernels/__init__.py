@@ -9,13 +9,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from unfed.families.trees.kernels import cache
+
 F = TypeVar("F", bound=Callable[..., Any])
+
+_FOLDER = cache.private_folder(cache.places())
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
 def kernel(function: F) -> F:
-    """Compiled once, and kept beside the source or, if that is read-only, in the user's cache folder."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    """Compiled once and kept, if there is a safe folder for that."""
+    if _FOLDER is None:
+        return cast(F, numba.njit(**_OPTIONS)(function))
+    # Numba's own choice follows NUMBA_CACHE_DIR, or a .numba_config.yaml in the working directory.
+    config: Any = numba.config
+    theirs, config.CACHE_DIR = config.CACHE_DIR, str(_FOLDER)
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # neither folder can be written to
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    finally:
+        config.CACHE_DIR = theirs
