@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from made_up import data_file, write
 from made_up import trained as trained_network
+from test_docs import blocks
 from trees.lending import FEW_TREES, chances, loans, log_odds, thirds, trained
 from typer.testing import CliRunner
 
@@ -211,6 +212,26 @@ def test_onnx_gives_the_same_probabilities(lenders, name, tmp_path):
     }
     [theirs] = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx").run(["probabilities"], cells)
     np.testing.assert_allclose(theirs[:, 0], chances(lenders[name], FRESH), atol=1e-6)
+
+
+def test_the_manual_s_xgboost_example_reads_a_file_as_predict_does(tmp_path, monkeypatch):
+    pytest.importorskip("xgboost")
+    words = {"coast": "None", "hills": "Hills", "north": "North"}
+    rows = loans().with_columns(
+        pl.col("income").cast(pl.String).fill_null("?"),
+        region=pl.col("region").replace(words),
+        branch_id=pl.col("region").replace_strict([*words], [1, 2, 3], default=None),
+    )
+    categories = {"region": [*words.values(), "plain", "south"], "branch_id": ["1", "2", "3"]}
+    lender = trained(tmp_path / "p", {"all": rows}, model__trees=20, data__categories=categories)
+    lender.export(tmp_path / "scoring", format="xgboost")
+    monkeypatch.chdir(tmp_path)
+    rows.with_columns(pl.col("region").replace("Hills", " HILLS")).write_csv("applicants.csv")
+    [example] = [block for block in blocks("docs/export.md", "python") if "xgboost.Booster" in block]
+    exec(example, names := {})
+    np.testing.assert_allclose(
+        names["probabilities"], chances(lender, tmp_path / "applicants.csv"), atol=1e-6
+    )
 
 
 def test_the_largest_numbers_that_a_table_can_hold_keep_their_effect_in_every_export(tmp_path):
