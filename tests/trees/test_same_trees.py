@@ -51,6 +51,28 @@ def test_any_split_gives_the_same_bits(tmp_path_factory, pooled, order, sites, r
     assert same(trained(tmp_path_factory.mktemp("split") / "p", parts, **FEW_TREES | agreed), pooled["few"])
 
 
+def test_repeated_rows_without_ids_at_very_uneven_sites_change_no_bit(tmp_path):
+    rows = THREE.drop("person", "risk")
+    rows = pl.concat([rows, rows[:300], rows[:100].with_columns(label=pl.lit("bad")), *[rows[:1]] * 30])
+    ordered = rows.sort("label", "noise")
+    splits = {"pooled": {"all": rows}, "uneven": {"z": ordered[:170], "y": ordered[170:]}}
+    settings = {"model.kind": "trees", "model.depth": 2}
+    lenders = [
+        Project.init(tmp_path / name, sites, label="label", settings=settings)
+        for name, sites in splits.items()
+    ]
+    assert [lender.train().version for lender in lenders] == [1, 1] and same(*lenders)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_report_claims_the_pooled_model_only_if_every_site_could_validate(tmp_path, masked):
+    for first, words in ((60, "1 of the sites had fewer validation rows"), (600, "does not depend on how")):
+        sites = {"a": LOANS[:first], "b": LOANS[first:]}
+        lender = trained(tmp_path / str(first), sites, privacy__secure_sums=masked, **FEW_TREES)
+        with lender._opener.session() as session:
+            assert words in session.family.summary(session.version)
+
+
 def test_shards_and_threads_change_no_bit(tmp_path, pooled, monkeypatch):
     monkeypatch.setattr(nursery, "MOST_ROWS", 100)
     assert same(trained(tmp_path / "p", {"all": THREE}, **FEW_TREES), pooled["few"])

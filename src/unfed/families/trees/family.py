@@ -97,9 +97,16 @@ class BoostedTrees(Family):
             f"{one['trees']:,} of depth up to {one['depth']}, with {one['share']:.0%} of the weight"
             for one in version.details["boosters"]
         )
+        small = version.details["sites_too_small_to_validate"]
+        caveat = (
+            f"{small:,} of the sites had fewer validation rows than the minimum group, so those rows had no say in "
+            "the number of trees, the calibration or the threshold."
+            if small
+            else "So it does not depend on how the rows are spread over the sites."
+        )
         return (
-            "The model is a sum of boosted trees, grown from sums over the sites' rows, so it does not depend on how "
-            f"the rows are spread over the sites. The trees that it keeps for each score: {boosters}."
+            f"The model is a sum of boosted trees, grown from sums over the sites' rows. {caveat} "
+            f"The trees that it keeps for each score: {boosters}."
         )
 
     def effects(self, session: Session) -> list[Effect]:

@@ -53,6 +53,8 @@ class _Fit:
         self._cohort, self._sites, self._number, self._view = cohort, sites, number, cohort.view
         self._name, self._steps = secrets.token_hex(8), list[Step]()
         self._least = max(cohort.view.min_group, _SMALLEST_LEAF)
+        self._validating = 0
+        """How many of the sites have enough validation rows to add them to a sum."""
 
     def run(self) -> tuple[Model, dict[str, Any], LaneRecord]:
         """The model, what was chosen for it, and each site's signed hash of its first counts."""
@@ -98,7 +100,8 @@ class _Fit:
         whole = model(np.rint(biases * UNIT), [trees for own in kept for trees in own])
         hashes = {site: report.hashes["numbers"] for site, report in census.reports.items()}
         signed = {site: r.signatures["numbers"] for site, r in census.reports.items() if r.signatures}
-        return whole, {"boosters": details}, LaneRecord(hashes, signed or None)
+        choices = {"boosters": details, "sites_too_small_to_validate": len(self._sites) - self._validating}
+        return whole, choices, LaneRecord(hashes, signed or None)
 
     def _trends(self) -> Array:
         """`model.monotone` speaks of the positive class, and the score of the second."""
@@ -144,6 +147,7 @@ class _Fit:
     def _blend(self, models: tuple[Model, ...], base: Array) -> tuple[Array, Array]:
         def trial(weights: Array, biases: Array) -> tuple[Array, Array, Array]:
             totals = self._sum(TryBlends(self._view, models, Rows("validation"), weights, biases))
+            self._validating = len(totals.reports)
             return totals["losses"] / UNIT, totals["gradients"] / UNIT, totals["hessians"] / UNIT
 
         return blending.blend(trial, len(models), base, calibrate=self._view.model.calibrate)
