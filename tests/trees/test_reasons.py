@@ -163,6 +163,15 @@ def test_the_report_has_the_importances_and_effects_that_the_data_has(lenders):
     assert page.count('alt="The effect of') == 5 and "Importance" in page
 
 
+def test_a_small_risky_category_is_drawn_ahead_of_common_ones_without_effect(tmp_path):
+    grades = [*"ABCDEFGHIJ" * 3, "K"]
+    rows = loans(2480).with_columns(region=pl.Series(grades * 80))
+    rows = rows.with_columns(label=pl.when(pl.col("region") == "K").then(pl.lit("bad")).otherwise("label"))
+    with trained(tmp_path / "p", {"all": rows}, model__trees=20)._opener.session() as session:
+        [region] = [effect for effect in session.family.effects(session) if effect.column == "region"]
+    assert len(region.axis) == 8 and region.axis[region.values[0].argmax()] == "K"
+
+
 @pytest.mark.parametrize(
     ("points", "is_date", "wanted"),
     [

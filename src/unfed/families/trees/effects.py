@@ -27,8 +27,10 @@ def effects(forest: Forest, schema: Schema, model: Model) -> list[Effect]:
         else:
             groups = bins.groups_by_column[at - len(schema.numbers)]
             own = np.flatnonzero(groups > RARE)
-            commonest = np.sort(own[np.argsort(-shares[groups[own]], kind="stable")[:MOST_CATEGORIES]])
-            shown, axis = groups[commonest], [schema.categories[name][place] for place in commonest]
+            # The commonest would leave out the small, risky grades that make a column important.
+            variances = (shares * (values**2).sum(0))[groups[own]]
+            strongest = np.sort(own[np.argsort(-variances, kind="stable")[:MOST_CATEGORIES]])
+            shown, axis = groups[strongest], [schema.categories[name][place] for place in strongest]
         missing = values[:, MISSING] if shares[MISSING] else None
         drawn.append(Effect(name, strength, float(gains[at]), axis, values[:, shown], missing))
     return drawn
