@@ -12,7 +12,7 @@ from test_masks import Consortium, Restarting
 from trees.lending import FEW_TREES, loans, project, thirds, trained
 
 from unfed import InputError, Project, RefusedError
-from unfed.families.trees import nursery
+from unfed.families.trees import fit_state
 from unfed.families.trees.tasks import Grow
 from unfed.federation.local import LocalEngine
 from unfed.site.guard import Guard
@@ -74,7 +74,7 @@ def test_the_report_claims_the_pooled_model_only_if_every_site_could_validate(tm
 
 
 def test_shards_and_threads_change_no_bit(tmp_path, pooled, monkeypatch):
-    monkeypatch.setattr(nursery, "MOST_ROWS", 100)
+    monkeypatch.setattr(fit_state, "MOST_ROWS", 100)
     assert same(trained(tmp_path / "p", {"all": THREE}, **FEW_TREES), pooled["few"])
 
 

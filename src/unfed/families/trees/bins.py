@@ -36,7 +36,7 @@ class Bins:
     def groups_by_column(self) -> list[Array]:
         return np.split(self.groups, self.spans[1:] - self.spans[0])[:-1]
 
-    def fit(self, schema: Schema) -> bool:
+    def suit(self, schema: Schema) -> bool:
         """Whether `code` can use them on rows of that schema."""
         edges, spans = self.edges, category_spans(schema)
         return bool(

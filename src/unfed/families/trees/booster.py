@@ -14,7 +14,7 @@ from unfed.runtime.tensors import Array
 _LONGEST_STEP = 4.0
 
 
-class Sapling:
+class GrowingTree:
     """A tree in growth. Sites count only a split's smaller child: the other has the rest of its parent's rows."""
 
     def __init__(self, recipe: Recipe, layout: Array, least: int) -> None:
@@ -68,7 +68,7 @@ class Booster:
         columns = np.arange(len(trends))
         self._layout = np.column_stack([bins.sizes, columns >= len(bins.edges), trends, columns])
         self._random = generator("trees", number)
-        self._saplings: list[Sapling] = []
+        self._growing: list[GrowingTree] = []
         self._width = 0
         self.trees: list[list[Tree]] = []
         """[iteration, output]"""
@@ -84,22 +84,22 @@ class Booster:
         own[:] = False
         own[:, layout[:, COLUMN]] = True
         self._width = int(layout[:, SIZE].sum())
-        self._saplings = [Sapling(self.recipe, layout, self._least) for _ in range(self._outputs)]
+        self._growing = [GrowingTree(self.recipe, layout, self._least) for _ in range(self._outputs)]
 
     @property
     def asked(self) -> list[Array]:
         """[node, (slot, node)] for each of its trees."""
-        return [_lines(slot, tree.asked) for slot, tree in enumerate(self._saplings, self._first_slot)]
+        return [_lines(slot, tree.asked) for slot, tree in enumerate(self._growing, self._first_slot)]
 
     @property
     def bins(self) -> int:
         """How many bins the nodes have that it asks for."""
-        return self._width * sum(len(tree.asked) for tree in self._saplings)
+        return self._width * sum(len(tree.asked) for tree in self._growing)
 
     def grow(self, histograms: Array) -> list[tuple[Array, Array]]:
         """Take what it asked for, and return the splits and sets of the next step."""
         by_node, start, splits = histograms.reshape(-1, self._width, 3), 0, []
-        for slot, tree in enumerate(self._saplings, self._first_slot):
+        for slot, tree in enumerate(self._growing, self._first_slot):
             if count := len(tree.asked):
                 nodes, columns, sets = tree.grow(by_node[start : (start := start + count)], self._random)
                 splits.append((_lines(slot, nodes, columns), sets))
@@ -107,7 +107,7 @@ class Booster:
 
     def finish(self) -> list[Array]:
         """Once its trees ask for nothing more. Returns the leaves of the next step."""
-        finished = [sapling.finished() for sapling in self._saplings]
+        finished = [tree.finished() for tree in self._growing]
         self.trees.append([tree for _, tree in finished])
         return [
             _lines(slot, nodes, tree.values)[tree.columns < 0]

@@ -102,7 +102,7 @@ class Forest:
             bins = Bins(edges, groups.astype(np.uint8), category_spans(schema))
             whole = [part.astype(np.int64) for part in (sizes, np.floor(columns), values * UNIT, rows)]
             forest = cls(bins, shares, outputs_for(model.classes), whole[0], whole[1], sets, *whole[2:])
-            if version == _FORMAT and bins.fit(schema) and forest._is_sound():
+            if version == _FORMAT and bins.suit(schema) and forest._is_sound():
                 return forest
         except (ValueError, IndexError):
             pass

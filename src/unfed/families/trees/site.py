@@ -49,30 +49,30 @@ def _survey(visible: VisibleRows, sample: Sample) -> tuple[Array, Array]:
 
 @answers(Grow)
 def _grow(site: Site, task: Grow) -> Contribution:
-    from unfed.families.trees.nursery import Nursery  # imports Numba
+    from unfed.families.trees.fit_state import FitState  # imports Numba
 
     visible = site.see(task.view)
     cache = visible.caches[Rows()]
     # Put back only after success, since a step that fails leaves the rows half sorted.
-    nursery = cache.pop(_GROWING, None)
+    state = cache.pop(_GROWING, None)
     if task.setup is not None and not task.done:
         cache.pop(_SORTED, None)
-        del nursery  # frees its memory before more is taken
+        del state  # frees its memory before more is taken
         parts = [visible.sample(Rows(part), task.setup.classes) for part in ("train", "validation")]
         parts = [part if len(part) >= task.view.min_group else part.take(slice(0)) for part in parts]
         rows = [(part.feed.rows, part.targets) for part in parts]
-        nursery = Nursery(task.fit, task.setup, task.view.schema, visible.dataset.records.joined(), *rows)
-    if nursery is None or not nursery.follows(task):
+        state = FitState(task.fit, task.setup, task.view.schema, visible.dataset.records.joined(), *rows)
+    if state is None or not state.follows(task):
         raise RefusedError(LOST_TRACK)
-    histograms, losses = nursery.answer(task)
-    cache[_GROWING] = nursery
-    return Contribution.of(nursery.rows, {"histograms": histograms, "losses": losses})
+    histograms, losses = state.answer(task)
+    cache[_GROWING] = state
+    return Contribution.of(state.rows, {"histograms": histograms, "losses": losses})
 
 
 @answers_on_rows(TryBlends)
 def _try_blends(site: Site, task: TryBlends, sample: Sample) -> Contribution:
+    from unfed.families.trees.fit_state import encoded
     from unfed.families.trees.kernels.growing import DECAY, derive, unpacked
-    from unfed.families.trees.nursery import encoded
 
     visible = site.see(task.view)
     visible.caches[Rows()].pop(_GROWING, None)

@@ -45,7 +45,7 @@ def split_level(
         low, high = values[node, LOW], values[node, HIGH]
         if node == 1:
             values[1, VALUE], rows[1] = -gradient / (hessian + ridge), count
-        unsplit, best, start = _fit(gradient, hessian + ridge, low, high)[1], least_gain, 0
+        unsplit, best, start = _best_value(gradient, hessian + ridge, low, high)[1], least_gain, 0
         for place in range(len(layout) * (count >= 2 * least)):
             size, trend, is_category = layout[place, SIZE], layout[place, TREND], layout[place, IS_CATEGORY]
             bins, held = histograms[at, start : start + size], 0
@@ -71,8 +71,8 @@ def split_level(
                     g, h, n = g + bins[code, GRADIENT], h + bins[code, HESSIAN], n + bins[code, COUNT]
                     if n < least or count - n < least or (only >= 0 and spot != only):
                         continue
-                    one, first = _fit(g, h + ridge, low, high)
-                    other, second = _fit(gradient - g, hessian - h + ridge, low, high)
+                    one, first = _best_value(g, h + ridge, low, high)
+                    other, second = _best_value(gradient - g, hessian - h + ridge, low, high)
                     # The last cut only sets the missing values apart, and those have no place in the order.
                     rising = 0 if spot + 1 == held else trend
                     if first + second - handicap > best and rising * (other - one) >= 0:
@@ -106,7 +106,7 @@ def split_level(
 
 
 @kernel
-def _fit(gradient: float, hessian: float, low: float, high: float) -> tuple[float, float]:
+def _best_value(gradient: float, hessian: float, low: float, high: float) -> tuple[float, float]:
     """The best value within the bounds, and twice the loss that it saves."""
     value = min(max(-gradient / hessian, low), high)
     return value, -value * (2 * gradient + hessian * value)

@@ -26,7 +26,7 @@ def encoded(targets: Array, classes: Sequence[str]) -> tuple[Array, bool]:
     return (targets == np.arange(len(classes))[-outputs:, None]).astype(np.uint8), outputs > 1
 
 
-class Nursery:
+class FitState:
     def __init__(
         self,
         fit: str,
@@ -38,7 +38,7 @@ class Nursery:
     ) -> None:
         """`training` and `validation` each hold rows of `features`, and their classes."""
         if not (
-            setup.bins.fit(schema)
+            setup.bins.suit(schema)
             and setup.base.shape == (outputs_for(setup.classes),)
             and 1 <= setup.boosters <= _MOST_BOOSTERS
             and 1 <= setup.depth <= DEEPEST
