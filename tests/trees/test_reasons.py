@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from made_up import data_file, write
 from made_up import trained as trained_network
+from test_docs import blocks
 from trees.lending import FEW_TREES, chances, loans, log_odds, thirds, trained
 from typer.testing import CliRunner
 
@@ -162,6 +163,15 @@ def test_the_report_has_the_importances_and_effects_that_the_data_has(lenders):
     assert page.count('alt="The effect of') == 5 and "Importance" in page
 
 
+def test_a_small_risky_category_is_drawn_ahead_of_common_ones_without_effect(tmp_path):
+    grades = [*"ABCDEFGHIJ" * 3, "K"]
+    rows = loans(2480).with_columns(region=pl.Series(grades * 80))
+    rows = rows.with_columns(label=pl.when(pl.col("region") == "K").then(pl.lit("bad")).otherwise("label"))
+    with trained(tmp_path / "p", {"all": rows}, model__trees=20)._opener.session() as session:
+        [region] = [effect for effect in session.family.effects(session) if effect.column == "region"]
+    assert len(region.axis) == 8 and region.axis[region.values[0].argmax()] == "K"
+
+
 @pytest.mark.parametrize(
     ("points", "is_date", "wanted"),
     [
@@ -211,6 +221,47 @@ def test_onnx_gives_the_same_probabilities(lenders, name, tmp_path):
     }
     [theirs] = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx").run(["probabilities"], cells)
     np.testing.assert_allclose(theirs[:, 0], chances(lenders[name], FRESH), atol=1e-6)
+
+
+def test_the_manual_s_xgboost_example_reads_a_file_as_predict_does(tmp_path, monkeypatch):
+    pytest.importorskip("xgboost")
+    words = {"coast": "None", "hills": "Hills", "north": "North"}
+    rows = loans().with_columns(
+        pl.col("income").cast(pl.String).fill_null("?"),
+        region=pl.col("region").replace(words),
+        branch_id=pl.col("region").replace_strict([*words], [1, 2, 3], default=None),
+    )
+    categories = {"region": [*words.values(), "plain", "south"], "branch_id": ["1", "2", "3"]}
+    lender = trained(tmp_path / "p", {"all": rows}, model__trees=20, data__categories=categories)
+    lender.export(tmp_path / "scoring", format="xgboost")
+    monkeypatch.chdir(tmp_path)
+    rows.with_columns(pl.col("region").replace("Hills", " HILLS")).write_csv("applicants.csv")
+    [example] = [block for block in blocks("docs/export.md", "python") if "xgboost.Booster" in block]
+    exec(example, names := {})
+    np.testing.assert_allclose(
+        names["probabilities"], chances(lender, tmp_path / "applicants.csv"), atol=1e-6
+    )
+
+
+def test_the_largest_numbers_that_a_table_can_hold_keep_their_effect_in_every_export(tmp_path):
+    xgboost, onnxruntime = pytest.importorskip("xgboost"), pytest.importorskip("onnxruntime")
+    largest = float(np.finfo(np.float32).max)
+    values, risks = [-largest, 0.0, largest, None], [0.5, 0.3, 0.7, 0.1]
+    rows = loans(4000).select(
+        "person",
+        "risk",
+        debt=pl.Series(values * 1000),
+        label=np.where(np.random.default_rng(0).random(4000) < risks * 1000, "bad", "good"),
+    )
+    lender = trained(tmp_path / "p", {"all": rows}, model__trees=40, model__depth=2)
+    ours, cells = chances(lender, rows[:4]), np.array(values, np.float32)[:, None]
+    np.testing.assert_allclose(ours, risks, atol=0.05)
+    lender.export(tmp_path / "x", format="xgboost")
+    booster = xgboost.Booster(model_file=tmp_path / "x" / "xgboost.json")
+    np.testing.assert_allclose(booster.inplace_predict(cells), ours, atol=1e-6)
+    lender.export(tmp_path / "o", format="onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "o" / "model.onnx")
+    np.testing.assert_allclose(session.run(["probabilities"], {"numbers": cells})[0][:, 0], ours, atol=1e-6)
 
 
 def total_points(lines, row):

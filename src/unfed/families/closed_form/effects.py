@@ -45,7 +45,8 @@ class _Drawing:
     def category(self, column: Column) -> Effect:
         card, spread = self.card, self._spread(self.card.table, column.inputs)
         values, shares = card.level(column)[:, None] + card.rises(column), card.mass[column.flags, ONE]
-        shown = sorted(at for at in np.argsort(-shares)[:MOST_CATEGORIES] if shares[at] >= self.least)
+        by_variance = np.argsort(-shares * (values**2).sum(0), kind="stable")
+        shown = sorted([at for at in by_variance if shares[at] >= self.least][:MOST_CATEGORIES])
         names = [card.schema.categories[column.name][at] for at in shown]
         return Effect(column.name, spread, spread, names, values[:, shown])
 
