@@ -1,14 +1,9 @@
 """Settling a new project's encoders, and checking that the settings still agree with them."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-
 from unfed.config.settings import Settings
 from unfed.data.parsing.names import column_key
 from unfed.encoders import pins
 from unfed.errors import InputError
-from unfed.site.state.features import FeatureCache
 
 NAMED = ("inputs", "images", "texts")
 """The settings of `[data]` that `init` completes, and spells as the files do."""
@@ -69,17 +64,3 @@ def check_encoders(settings: Settings) -> None:
             f"{setting} does not work on encoded images or texts. "
             "Use model.kind = 'closed-form' or 'mlp', or a network of your own."
         )
-
-
-@contextmanager
-def caches_dropped_on_failure(folders: Iterable[Path]) -> Iterator[None]:
-    """No purge would ever reach the features of a site that did not become part of the project."""
-    try:
-        yield
-    except BaseException:
-        for folder in folders:
-            FeatureCache(folder).delete()
-            for empty in (folder, *folder.parents[:2]):
-                with suppress(OSError):
-                    empty.rmdir()
-        raise

@@ -1,20 +1,22 @@
 """Starting a project, and adding sites to it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unfed.api.encoders import NAMED, caches_dropped_on_failure, with_named_inputs, with_pins
+from unfed.api.encoders import NAMED, with_named_inputs, with_pins
 from unfed.api.opening import Opener
 from unfed.api.validation import validate
 from unfed.config import file as config_file
 from unfed.config.schema import Schema
 from unfed.config.settings import Settings
 from unfed.coordinator.enrolment import require_usable
+from unfed.coordinator.private import require_private_form
 from unfed.coordinator.reentry import check_sites
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import survey
@@ -29,8 +31,9 @@ from unfed.families.base import family_of
 from unfed.federation.federation import Federation
 from unfed.models.importing import importing_from
 from unfed.protocol.messages import Describe, GetStatus
-from unfed.protocol.view import TEST_SITE, View
+from unfed.protocol.view import TEST_SITE, View, plan_of
 from unfed.runtime.notebook import Shown
+from unfed.site.state.features import FeatureCache
 from unfed.store.classes import ClassBook
 from unfed.store.state import State
 from unfed.store.store import Store
@@ -67,13 +70,13 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
 
     check_sites(opener.folder, opener.paths(draft), State(), draft.sites)
     names = [*draft.sites, *([] if test is None else [TEST_SITE])]
-    setups = [opener.setup(draft, name) for name in names]
+    setups = opener.setups(draft, names, State())
     with (
-        caches_dropped_on_failure(setup.folder for setup in setups),
+        _undone_on_failure(setup.folder for setup in setups),
         closing(opener.federation(draft, setups, State())) as federation,
     ):
         profiles = gather_profiles(
-            partial(_profiles, federation, draft.sites),
+            partial(_profiles, federation, draft, draft.sites),
             draft.data if "classes" in given else draft.data.model_copy(update={"classes": ()}),
         )
         size = draft.data.height, draft.data.width
@@ -94,6 +97,7 @@ def create(opener: Opener, sites: Mapping[str, Any], test: Any, changes: Mapping
         family = family_of(settings.model, settings.data)
         with importing_from(opener.folder, settings):
             family.try_out(settings.data.classes)
+            require_private_form(family, settings)
             _check_readable(federation, settings, names)
     store.create()
     config_file.create(opener.folder, settings, in_rounds=family.incremental)
@@ -114,11 +118,11 @@ def join(opener: Opener, sites: Mapping[str, Any]) -> Understood:
         check_sites(opener.folder, session.paths, state, paths)
         today = schema.model_copy(update={"classes": tuple(session.book.classes_of)})
         draft = today.model_copy(update={"pixel_range": stated_range(schema)})
-        profiles = _profiles(session.federation, paths, draft)
-        notes = [note for site, profile in profiles.items() for note in check_fits(profile, today, site)]
-        settled = schema.sites | {site: profile.conventions for site, profile in profiles.items()}
-        view = replace(session.view(), schema=schema.model_copy(update={"sites": settled}))
-        with caches_dropped_on_failure(map(session.store.site_folder, paths)):
+        with _undone_on_failure(map(session.store.site_folder, paths)):
+            profiles = _profiles(session.federation, session.settings, paths, draft)
+            notes = [note for site, profile in profiles.items() for note in check_fits(profile, today, site)]
+            settled = schema.sites | {site: profile.conventions for site, profile in profiles.items()}
+            view = replace(session.view(), schema=schema.model_copy(update={"sites": settled}))
             require_usable(session, survey(session, view, paths), paths)
         if opener.deployed and state.tokens("pending", "committed", "done"):
             notes.append(
@@ -127,6 +131,23 @@ def join(opener: Opener, sites: Mapping[str, Any]) -> Understood:
             )
         config_file.add_sites(opener.folder, paths, changes_on_joining(profiles, schema))
     return _understood(schema, profiles, Agreement(schema, {}, notes))
+
+
+@contextmanager
+def _undone_on_failure(folders: Iterable[Path]) -> Iterator[None]:
+    """No purge would ever reach what a site on this machine has kept, if it does not become part of the project."""
+    existed = {folder: folder.exists() for folder in folders}
+    try:
+        yield
+    except BaseException:
+        for folder, was_there in existed.items():
+            FeatureCache(folder).delete()
+            if not was_there:
+                shutil.rmtree(folder, ignore_errors=True)
+            for empty in (folder, *folder.parents[:2]):
+                with suppress(OSError):
+                    empty.rmdir()
+        raise
 
 
 def _written(opener: Opener, source: Any) -> str:
@@ -145,13 +166,15 @@ def understand(opener: Opener) -> Understood:
         draft = schema.model_copy(
             update={"classes": tuple(session.book.classes_of), "pixel_range": stated_range(schema)}
         )
-        profiles = gather_profiles(partial(_profiles, session.federation, sites), draft)
+        profiles = gather_profiles(partial(_profiles, session.federation, session.settings, sites), draft)
     agreement = agree(profiles, encode_images=bool(schema.images), size=(schema.height, schema.width))
     return _understood(schema, profiles, agreement)
 
 
-def _profiles(federation: Federation, sites: Iterable[str], draft: Schema) -> dict[str, Profile]:
-    return federation.each(dict.fromkeys(sites, Describe(draft)), everyone=True)
+def _profiles(
+    federation: Federation, settings: Settings, sites: Iterable[str], draft: Schema
+) -> dict[str, Profile]:
+    return federation.each(dict.fromkeys(sites, Describe(draft, plan_of(settings))), everyone=True)
 
 
 def _check_readable(federation: Federation, settings: Settings, names: Sequence[str]) -> None:
@@ -160,6 +183,7 @@ def _check_readable(federation: Federation, settings: Settings, names: Sequence[
         settings.model,
         settings.audit.min_group,
         ClassBook.of(settings.data.classes).classes_of,
+        privacy=plan_of(settings),
     )
     statuses = federation.each(dict.fromkeys(names, GetStatus(view, (*settings.sites,))), everyone=True)
     if problems := [

@@ -71,6 +71,12 @@ class Opener:
             ),
         )
 
+    def setups(
+        self, settings: Settings, names: Sequence[str], state: State, id_list: IdList = None
+    ) -> list[SiteSetup]:
+        setups = [self.setup(settings, name, id_list) for name in names]
+        return setups if self.deployed else _as_neighbours(setups, state)
+
     @contextmanager
     def settings(self, changes: Mapping[str, Any] | None = None) -> Iterator[Settings]:
         """The settings, with the project's folder open to imports so that an own model is found there."""
@@ -105,8 +111,7 @@ class Opener:
             leaving = {site for scope in state.scopes("pending", "committed") for site in scope.sites}
             names = ({*settings.sites, *state.members} - state.erased_sites) | leaving | {TEST_SITE}
             names |= {*state.unconfirmed}
-            setups = [self.setup(settings, name, id_list) for name in sorted(names)]
-            setups = setups if self.deployed else _as_neighbours(setups, state)
+            setups = self.setups(settings, sorted(names), state, id_list)
             with closing(self.federation(settings, setups, state)) as federation:
                 paths = self.paths(settings)
                 session = Session(
@@ -132,7 +137,7 @@ class Opener:
             with self.session():  # opening it takes the erased names out of unfed.toml
                 pass
         if site is None:
-            return Model.from_bytes(Store(self.folder).files.read(state.version.model.file))
+            return Model.from_bytes(Store(self.folder).files.read(state.version.model.file)).in_use()
         if site not in state.members:
             raise unknown("site", site, state.members)
         if self.deployed:

@@ -1,6 +1,7 @@
 """The one place that refuses settings which are each valid, but can't work together."""
 
 from unfed.api.encoders import check_encoders
+from unfed.config.budget import objection_to_noise
 from unfed.config.settings import Settings
 from unfed.data.holdout import objection_to_holdout
 from unfed.data.schema.label_columns import objection_to_labels
@@ -37,5 +38,24 @@ def validate(settings: Settings, *, draft: bool = False) -> None:
             raise InputError(f"model.{name} goes with model.kind = 'trees'")
     if (objection := family.objection(settings)) is not None:
         raise InputError(objection)
+    if settings.privacy.epsilon is not None and (objection := _objection_to_noise(settings)) is not None:
+        raise InputError(f"privacy.epsilon can't be used here: {objection}.")
     if len(settings.sites) > MOST_TERMS:
         raise InputError(f"A project can have at most {MOST_TERMS:,} sites.")
+
+
+def _objection_to_noise(settings: Settings) -> str | None:
+    training, erasure, schema = settings.training, settings.erasure, settings.data
+    objections = {
+        "pretrained encoders have no private form": settings.model.encoder_sources,
+        "training is by DP-SGD, so training.strategy must stay 'fedavg'": training.strategy != "fedavg",
+        "each site samples its own people, so training.sites_per_round must be 0": training.sites_per_round,
+        "each standby would cost a run, so take out erasure.standbys": erasure.standbys is True,
+        "no method that uses footprints is private, so take out erasure.keep": erasure.keep
+        in ("footprints", "updates"),
+        "a run needs every site, so take out deployment.quorum": settings.deployment.quorum
+        not in ("auto", 1),
+        "the scaler comes from noisy histograms, so take out model.scaling": settings.model.scaling
+        != "robust",
+    }
+    return next((reason for reason, holds in objections.items() if holds), objection_to_noise(schema))

@@ -18,7 +18,9 @@ class Flips:
 
 
 def count_flips(cohort: Cohort, before: Model, after: Model) -> Flips | None:
-    """Each model decides by its own threshold. None if no site has enough holdout rows."""
+    """Each model decides by its own threshold. None if no site has enough holdout rows, or that would cost budget."""
+    if cohort.view.privacy is not None:
+        return None
     rows = Rows("holdout")
     totals = cohort.sum(CountFlips(cohort.view, (before, after), rows), cohort.holding(rows))
     if not totals.rows:

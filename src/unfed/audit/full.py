@@ -54,6 +54,6 @@ def examine(
         distances = drift(cohort, models, count)
         return [weigh_exactly(distances, at) for at in range(1, len(results) + 1)]
     measurements = [*drift(cohort, models, count), *attacks(cohort, models, count)]
-    if cohort.view.forgotten_classes and "gradients" in cohort.family.offers:
+    if cohort.view.forgotten_classes and "gradients" in cohort.offers:
         measurements += [probe(cohort, models), relearning(cohort, models)]
     return [weigh(measurements, at, count, policy.significance) for at in range(1, len(results) + 1)]

@@ -1,10 +1,12 @@
 """How well models serve the sites that remain."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import evaluate
+from unfed.coordinator.private import recorded_figures
 from unfed.models.model import Model
 from unfed.protocol.view import TEST_SITE, Rows
 from unfed.targets.metrics import Figures
@@ -32,7 +34,7 @@ def assess(cohort: Cohort, models: Sequence[Model]) -> list[Utility]:
     test = evaluate(cohort, models, rows, [TEST_SITE] if cohort.has_test_set else [])
     utilities = []
     for at in range(len(models)):
-        sites = {site: holdout.at(site, at) for site in cohort.holding(rows)}
+        sites = {site: holdout.at(site, at) for site in cohort.holding(rows) if cohort.view.privacy is None}
         scores = {site: headline(f, len(cohort.classes))[1] for site, f in sites.items() if f is not None}
         utilities.append(
             Utility(
@@ -43,6 +45,11 @@ def assess(cohort: Cohort, models: Sequence[Model]) -> list[Utility]:
             )
         )
     return utilities
+
+
+def as_recorded(utility: Utility, details: Mapping[str, Any]) -> Utility:
+    """With the noisy figures that a private run kept in its model's `details`, if there are any."""
+    return replace(utility, pooled=utility.pooled or recorded_figures(details))
 
 
 def forget_accuracies(cohort: Cohort, models: Sequence[Model]) -> list[float | None]:

@@ -12,6 +12,7 @@ from unfed.cli.command import command
 from unfed.cli.options import Folder
 from unfed.cli.requests import show_queue
 from unfed.cli.terminal import Terminal, count, timestamp
+from unfed.config.budget import Spending
 from unfed.errors import InputError
 from unfed.project import Project
 from unfed.store.events import Round, Scope
@@ -123,6 +124,7 @@ def _describe(entry: Entry) -> str:
             standbys = count(len(entry["standbys"]), "standby")
             return (
                 f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {standbys}{residue}"
+                + (f"; {Spending(**spent)}" if (spent := (entry.get("details") or {}).get("privacy")) else "")
             )
         case "request":
             reference = f" ({entry['reference']})" if entry["reference"] else ""

@@ -78,6 +78,10 @@ def site(
             help="Run no study, and no change to one, before `unfed deploy approve`. At first, no.",
         ),
     ] = None,
+    max_epsilon: Annotated[
+        float | None,
+        Option(metavar="ε", help="Answer only under differential privacy, with at most this budget."),
+    ] = None,
     model: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="The one custom model or encoder to run here.")
     ] = None,
@@ -107,6 +111,7 @@ def site(
         "standbys": standbys,
         "statistics": statistics,
         "require_approval": require_approval,
+        "max_epsilon": max_epsilon,
         "model": model,
         "encoders": encoder or None,
         "device": device,

@@ -102,7 +102,11 @@ def show_trained(screen: Terminal, trained: Trained) -> None:
         for name, figures in groups
     ]
     screen.table(["held out at", *headings(trained.holdout or trained.test), *personal], rows)
-    if any(figures is None for _, figures in groups):
+    if trained.privacy.epsilon is not None:
+        screen.say(
+            "The figures are from noisy counts." if trained.holdout else "The noise leaves no figures."
+        )
+    elif any(figures is None for _, figures in groups):
         screen.say("– is withheld: the group is smaller than audit.min_group.")
     if (pooled := trained.holdout) is not None and pooled.positive is not None:
         screen.say(

@@ -95,13 +95,17 @@ def create(folder: Path, settings: Settings, *, in_rounds: bool) -> None:
             continue
         if not in_rounds and section in _FOR_ROUNDS:
             values = {key: value for key, value in values.items() if value != untouched[section][key]}
+        if settings.privacy.epsilon is not None and section in _FOR_ROUNDS:  # sites choose their own rates
+            values = {
+                k: v for k, v in values.items() if v != untouched[section][k] or (k == "rounds" and in_rounds)
+            }
         table, comments = tomlkit.table(), _SHOWN.get(section, {})
         if section in _HEADINGS and values:
             table.add(tomlkit.comment(_HEADINGS[section]))
         for key, value in values.items():
             if key in comments or key in changed.get(section, {}):
                 table[key] = item = tomlkit.item(value)
-                if comments.get(key):
+                if comments.get(key) and not (key == "rounds" and settings.privacy.epsilon):
                     item.comment(comments[key])
         if len(table):
             document[section] = table

@@ -106,6 +106,8 @@ class Schema(Conventions):
     """The column in which a site marks its own holdout rows; with `holdout_after`, a column of dates."""
     holdout_after: Day | None = None
     """The holdout is every row of a later day."""
+    histograms: dict[str, tuple[tuple[float, float], ...]] = {}
+    """Under differential privacy, for each number column: noisy shares of the octaves that start at those edges."""
     unnamed_columns: int = 0
     """Where the sites' columns have no names, how many there are beside the label."""
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from unfed.config.budget import Delta, Epsilon, Runs
 from unfed.config.decision import DecisionRule
 from unfed.config.permissions import Permission
 from unfed.config.schema import Medium, Schema
@@ -133,6 +134,12 @@ class PrivacySettings(Section):
     secure_sums: bool | Literal["auto"] = "auto"
     allow: tuple[Permission, ...] = ()
     """In one process, what every site's operator is taken to allow while sums are masked."""
+
+    epsilon: Epsilon | None = None
+    """For each person at each site, over the project's whole life. Without it, nothing is noised."""
+    delta: Delta = 1e-6
+    runs: Runs = 4
+    """How many times a model can be trained: once at first, and once for each erasure that retrains."""
 
     @field_validator("allow", mode="before")
     @classmethod

@@ -46,6 +46,11 @@ class Cohort:
     def family(self) -> Family:
         return self.view.family
 
+    @property
+    def offers(self) -> tuple[str, ...]:
+        """What methods and audits can work on. Under differential privacy, all that reads rows would cost a run."""
+        return self.family.offers if self.view.privacy is None else ()
+
     @cached_property
     def sites(self) -> tuple[str, ...]:
         """Those with retained rows to train on."""

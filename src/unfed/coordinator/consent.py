@@ -43,6 +43,6 @@ def require_consent(cohort: Cohort, settings: Settings) -> None:
 
 def kept_level(cohort: Cohort, settings: Settings) -> Keep:
     """What the coordinator keeps of single sites: what `erasure.keep` asks for, if every site allows it."""
-    if cohort.federation.refusing(Permission.FOOTPRINTS, cohort.sites):
+    if cohort.view.privacy is not None or cohort.federation.refusing(Permission.FOOTPRINTS, cohort.sites):
         return "aggregates"
     return cohort.family.usual_keep if settings.erasure.keep == "auto" else settings.erasure.keep

@@ -1,6 +1,6 @@
 """Measuring models on the sites' rows, and tuning a model's calibration and threshold on them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from unfed.coordinator.cohort import Cohort
@@ -9,7 +9,7 @@ from unfed.data.schema.positive import positive_named, rarer
 from unfed.models.model import Model
 from unfed.protocol.measures import Evaluate
 from unfed.protocol.sums import Totals
-from unfed.protocol.view import Rows
+from unfed.protocol.view import TEST_SITE, Rows
 from unfed.runtime.tensors import Array
 from unfed.targets.metrics import Figures, MetricState
 
@@ -52,29 +52,37 @@ def evaluate(
     by_site: bool = False,
 ) -> Evaluation:
     task = Evaluate(cohort.view, tuple(models), rows, drift, by_site)
-    return Evaluation(task.models, cohort.sum(task, cohort.holding(rows) if sites is None else sites))
+    asked = cohort.holding(rows) if sites is None else sites
+    if cohort.view.privacy is not None:  # a private run measures its own model, once
+        asked = [site for site in asked if site == TEST_SITE and not any(model.retired for model in models)]
+    return Evaluation(task.models, cohort.sum(task, asked))
 
 
 def tuned(cohort: Cohort, model: Model, sites: Iterable[str]) -> Model:
     """`model` ready for use: with the calibration and the threshold that suit those sites' validation rows."""
     asked = [site for site in sites if site in cohort.sites]
-    model = _by_default(cohort, model, asked)
-    return by_rule(
-        cohort.decision, model, lambda rows: evaluate(cohort, [model.uncalibrated()], rows, asked).state(0)
+    model = replace(model, positive=positive_index(cohort, model.classes, asked))
+    if cohort.view.privacy is not None:  # a private run tunes its own model, once
+        return model
+    return fitted_to(
+        cohort, model, lambda rows: evaluate(cohort, [model.uncalibrated()], rows, asked).state(0)
     )
 
 
-def _by_default(cohort: Cohort, model: Model, asked: Sequence[str]) -> Model:
+def fitted_to(cohort: Cohort, model: Model, measure: Callable[[Rows], MetricState | None]) -> Model:
+    """`measure` gives the results of the model without a calibration."""
     target = model.target
-    model = replace(model.uncalibrated(), positive=positive_index(cohort, model.classes, asked))
-    model = target.with_thresholds(model, None)
-    calibrate = cohort.view.model.calibrate and not cohort.family.calibrates_itself
-    if not (target.has_thresholds(len(model.classes)) or calibrate):
-        return model
-    if (state := evaluate(cohort, [model], Rows("validation"), asked).state(0)) is None:
-        return model
-    model = target.calibrated(model, state) if calibrate else model
-    return target.with_thresholds(model, state)
+    model = target.with_thresholds(model.uncalibrated(), None)
+    wanted = target.has_thresholds(len(model.classes)) or _calibrates(cohort)
+    if wanted and (state := measure(Rows("validation"))) is not None:
+        model = target.with_thresholds(
+            target.calibrated(model, state) if _calibrates(cohort) else model, state
+        )
+    return by_rule(cohort.decision, model, measure)
+
+
+def _calibrates(cohort: Cohort) -> bool:
+    return cohort.view.model.calibrate and not cohort.family.calibrates_itself
 
 
 def positive_index(cohort: Cohort, classes: tuple[str, ...], sites: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ from unfed.errors import RefusedError
 from unfed.families.base import Family, family_of
 from unfed.federation.federation import Federation
 from unfed.models.model import Model
-from unfed.protocol.view import View
+from unfed.protocol.view import View, plan_of
 from unfed.runtime.progress import Progress
 from unfed.store.classes import ClassBook
 from unfed.store.events import Event, Scope, Stored, Version
@@ -61,10 +61,11 @@ class Session:
         version = self.state.version
         return self.settings.decision if version is None else DecisionRule(**version.decision or {})
 
-    def load(self, stored: Stored) -> Model:
+    def load(self, stored: Stored, *, even_retired: bool = False) -> Model:
         model = Model.from_bytes(self.store.files.read(stored.file))
-        self.family.check(model)
-        return model
+        if not model.retired:
+            self.family.check(model)
+        return model if even_retired else model.in_use()
 
     def put(self, model: Model, sites: Iterable[str], residue: Iterable[int] = ()) -> Stored:
         return Stored(self.store.files.put(model.to_bytes()), sorted(sites), sorted(residue))
@@ -113,4 +114,5 @@ class Session:
             forgotten_people=scope.tokens,
             erasures=self.state.erasures,
             as_trained=as_trained,
+            privacy=plan_of(self.settings),
         )

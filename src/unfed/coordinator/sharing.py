@@ -10,7 +10,6 @@ from unfed.protocol.messages import KeepPersonalModel
 def keep_shared_model(session: Session, cohort: Cohort, sites: Iterable[str]) -> dict[str, float | None]:
     """Returns the personal models' accuracies, of which there are none."""
     stored = session.version.model
-    cohort.federation.each(
-        dict.fromkeys(sites, KeepPersonalModel(cohort.view, session.load(stored), stored.file))
-    )
+    if not (model := session.load(stored, even_retired=True)).retired:
+        cohort.federation.each(dict.fromkeys(sites, KeepPersonalModel(cohort.view, model, stored.file)))
     return {}

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, ValidationError, field_validator
 
 from unfed.config import file as config_file
+from unfed.config.budget import Epsilon
 from unfed.config.migration import migrate
 from unfed.config.permissions import Permission, implied
 from unfed.config.settings import IMPORT_PATH, AuditSettings, Count, Device
@@ -47,6 +48,7 @@ class Policy(Record):
     """What else may undo its masks."""
     statistics: bool = False
     require_approval: bool = False
+    max_epsilon: Epsilon | None = None
     model: Annotated[str, Field(pattern=f"^{IMPORT_PATH.pattern}$")] | None = None
     encoders: tuple[str, ...] = ()
     device: Device = "auto"
@@ -157,6 +159,7 @@ class Station:
                 are the only columns allowed as such. `min_group` is the fewest rows to train or report on.
                 `standbys` and `statistics` agree to standbys and to sending a closed-form model's statistics.
                 `require_approval` holds every task to what `approve` has approved.
+                `max_epsilon` has it answer only under differential privacy, with at most that budget.
                 `model` is the one `module:function` that may run here. `encoders` are the pretrained encoders that
                 may, as Hugging Face names or folders. `device` is auto, cpu, cuda or cuda:N.
                 `proxy` is the URL of an HTTP proxy to connect through, or "" for none.
@@ -294,6 +297,7 @@ class Station:
             allows=policy.allows,
             allows_statistics=policy.statistics,
             requires_approval=policy.require_approval,
+            max_epsilon=policy.max_epsilon,
             independent=True,
         )
         return Gate(setup, self.log_file, self.erased)

@@ -48,10 +48,11 @@ def open_context(session: Session, scope: Scope, accept: Accept) -> tuple[Contex
         session.settings,
         scope,
         session.specs(),
-        session.load(version.model),
+        session.load(version.model, even_retired=True),
         files,
         version.kept,
         open_standby=None if ready is None else partial(open_standby, ready),
+        details=version.details,
     )
     return context, statuses
 

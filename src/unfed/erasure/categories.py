@@ -22,7 +22,7 @@ Places = dict[str, list[int]]
 
 def unheld(session: Session, view: View, statuses: Mapping[str, SiteStatus]) -> Places | None:
     """The categories that no remaining row has. None if that can't be known until some site is back."""
-    if not (columns := view.schema.categories):
+    if view.privacy is not None or not (columns := view.schema.categories):  # noisy counts name nothing rare
         return {}
     remaining = {*session.state.members} - {*view.forgotten_sites}
     readable = [site for site in remaining if site in statuses and statuses[site].problem is None]

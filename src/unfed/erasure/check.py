@@ -5,7 +5,7 @@ from functools import cached_property
 
 from unfed.audit import full
 from unfed.audit.flips import count_flips
-from unfed.audit.utility import assess, forget_accuracies, over_budget
+from unfed.audit.utility import as_recorded, assess, forget_accuracies, over_budget
 from unfed.erasure.candidate import Candidate, attempt
 from unfed.erasure.context import Context, Method
 from unfed.erasure.request import Depth, Erasure
@@ -33,6 +33,7 @@ class Checker:
 
         context, policy = self.context, self.context.settings.audit
         before, after = assess(context.cohort, [context.untouched, result.model])
+        before, after = as_recorded(before, context.details), as_recorded(after, result.outcome.details)
         forget_before, forget_after = forget_accuracies(
             context.cohort, [context.untouched, result.with_outputs]
         )

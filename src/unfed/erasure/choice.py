@@ -1,5 +1,6 @@
 """Which method a request gets, and why."""
 
+from unfed.coordinator import private
 from unfed.erasure.context import Context, Method
 from unfed.erasure.methods import METHODS
 from unfed.errors import RefusedError, unknown
@@ -18,6 +19,12 @@ def named(name: str, context: Context) -> Method:
 
 
 def choose(name: str, context: Context, training_seconds: float) -> tuple[Method, str]:
+    if context.cohort.view.privacy is not None and name == "auto":
+        if context.untouched.retired or not private.can_run(context.cohort):
+            return METHODS[
+                "retire"
+            ], "The privacy budget has no run left, so the model goes and none takes its place."
+        return METHODS["retrain"], "Under differential privacy, only a retrain is exact and private."
     gone = {*context.scope.classes} - {*context.untouched.classes}
     if context.scope.again or gone:
         if name not in ("auto", "retrain"):

@@ -16,6 +16,7 @@ from unfed.coordinator.consent import kept_level
 from unfed.coordinator.enrolment import Accept, everyone, require_data
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import cohort_of, survey
 from unfed.erasure.candidate import Candidate, attempt, open_context
@@ -53,13 +54,18 @@ def compare(
 ) -> Comparison:
     if scope.again:
         raise RefusedError(f"There is nothing to rehearse: an earlier request has erased {scope}.")
+    refuse_if_private(session, "A comparison")
     first, statuses = open_context(session, scope, accept)
     session.federation.rehearsing = True
     if not scope.classes:
         what = f"A rehearsal shows what {scope} added, with no erasure to follow, and so"
         session.federation.require(Permission.ALONE, what)
     require_data(session, first.cohort.view, statuses, accept)
-    fitting = [method for method in METHODS.values() if scope.kind in method.erases and method.suits(first)]
+    fitting = [
+        method
+        for method in METHODS.values()
+        if scope.kind in method.erases and method.suits(first) and method.name != "retire"
+    ]
     methods = [named(name, first) for name in dict.fromkeys(names) if name != "none"] if names else fitting
     skipped = {method.name: missing for method in methods if (missing := method.lacks(first)) is not None}
 
@@ -91,6 +97,7 @@ def compare(
 
 
 def compare_training(session: Session, names: Sequence[str], seeds: int) -> Comparison:
+    refuse_if_private(session, "A comparison")
     cohort, training, skipped = everyone(session), session.settings.training, dict[str, str]()
     each = [training.model_copy(update={"seed": training.seed + shift}) for shift in range(seeds)]
     runs = [compare_strategies(cohort, settings, names, skipped) for settings in each]
@@ -224,7 +231,7 @@ def _measure(
         columns["mia_auc"] = aucs.tolist()
     if (
         context.scope.classes
-        and "gradients" in cohort.family.offers
+        and "gradients" in cohort.offers
         and (probed := probe(cohort, models).values) is not None
     ):
         columns["probe_auc"], columns["probe_excess"] = probed.tolist(), (probed - probed[retrain]).tolist()

@@ -1,7 +1,7 @@
 """What a method is given, what it returns, and what it declares about itself."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -43,6 +43,8 @@ class Context:
     """The untouched model's memory."""
     open_standby: Callable[[], Lane] | None = None
     """Opens a model that never saw the leavers, if one is ready."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What the ledger has on the untouched model."""
     round_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     """For the method's own rounds, so that each has batches of its own."""
 
@@ -87,10 +89,12 @@ class Method:
     """What the model's family must offer, if anything."""
 
     def suits(self, context: Context) -> bool:
-        return self.works_on in (None, *context.cohort.family.offers)
+        return self.works_on in (None, *context.cohort.offers)
 
     def lacks(self, context: Context) -> str | None:
         if not self.suits(context):
+            if context.cohort.view.privacy is not None:
+                return "it has no private form"
             return (
                 f"it works on {_OFFERS[self.works_on or '']}, and this model is {context.cohort.family.title}"
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from unfed.audit.utility import Utility, assess, over_budget
+from unfed.audit.utility import Utility, as_recorded, assess, over_budget
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.enrolment import Accept, record_acceptance, require_data
 from unfed.coordinator.evaluation import tuned
@@ -100,11 +100,7 @@ def redefine(
         )
     _require_noes(cohort, fresh)
     method: Literal["rename", "adapt", "retrain"] = (
-        "rename"
-        if renames
-        else "retrain"
-        if from_scratch or "gradients" not in cohort.family.offers
-        else "adapt"
+        "rename" if renames else "retrain" if from_scratch or "gradients" not in cohort.offers else "adapt"
     )
     lagging = _not_updated(session.book, change, cohort.statuses)
     plan = Redefinition(
@@ -136,6 +132,7 @@ def redefine(
         version = successor(session, context, outcome, "redefinition")
     seconds = time.perf_counter() - began
     [after] = assess(cohort, [outcome.model])
+    after = as_recorded(after, version.details)
 
     record_acceptance(session, view, accepted)
     session.commit(

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from unfed.audit.flips import Flips, count_flips
-from unfed.audit.utility import Utility, assess
+from unfed.audit.utility import Utility, as_recorded, assess
+from unfed.coordinator import private
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.consent import kept_level, require_consent
 from unfed.coordinator.enrolment import Accept, admit, inspect, new_keys
@@ -72,6 +73,9 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
     require_training_rows(session, able)
     if (rule := session.settings.decision) != session.decision:
         check_applies(session.settings, able.classes)
+    private.require_private_form(able.family, session.settings)
+    if not private.can_run(able):
+        raise RefusedError("The privacy budget has no run left for a refresh.")
     plan = _plan(session, statuses, [*accepted.missing])
     if confirm is None:
         return plan
@@ -85,6 +89,7 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
     main, spares = _train(session, cohort, plan)
     seconds = time.perf_counter() - began
     before, after = assess(cohort, [old_model, model := main.trained()])
+    before, after = as_recorded(before, old.details), as_recorded(after, main.details)
     flips = count_flips(cohort, old_model, model)
 
     refreshed = Refreshed(
@@ -116,7 +121,12 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
         threshold_before=old_model.threshold if two_classes else None,
         threshold=model.threshold if two_classes else None,
         standbys=sorted(stored),
-        notes=[*cohort.family.notes(cohort), *sat_out(state.with_status("pending")), *doubts(after.pooled)],
+        notes=[
+            *cohort.family.notes(cohort),
+            *sat_out(state.with_status("pending")),
+            *doubts(after.pooled),
+            *private.statement(main.details),
+        ],
     )
 
 
@@ -135,7 +145,11 @@ def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[st
         notes.append(f"It trains under today's settings: {', '.join(edits)}.")
     if session.settings.decision != session.decision:
         notes.append(f"It decides by {session.settings.decision}, in place of {session.decision}.")
-    if unknown := [
+    if session.settings.privacy.epsilon is not None:
+        notes.append(
+            "Under privacy.epsilon, changed rows are not counted, and a refresh can cost each site a run."
+        )
+    elif unknown := [
         site for site, one in usable.items() if one.changed and not (one.changes or site in joining)
     ]:
         notes.append(f"What changed at {', '.join(unknown)} is not known: its own state is new.")
@@ -161,7 +175,7 @@ def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[st
 def _train(session: Session, cohort: Cohort, plan: Refresh) -> tuple[Lane, dict[str, Lane]]:
     """The model and its standbys, as a new project's first `train` makes them. The rounds go to the journal."""
     settings, family = session.settings.training, cohort.family
-    tracked = settings.track and family.incremental
+    tracked = settings.track and family.incremental and cohort.view.privacy is None
     # Only a family that fits from nothing can tell which of its kept files still hold.
     kept = None if family.incremental else session.version.kept
     memory = family.memory(session.store.files, kept_level(cohort, session.settings), kept, 1)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from unfed.coordinator.enrolment import known_by, record_acceptance, require_data
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.reentry import spellings
 from unfed.coordinator.session import Session
 from unfed.erasure import categories, purge, queue
@@ -35,6 +36,8 @@ def forget(
         raise RefusedError(fault)
     if options.later or not (requests := intake.for_the_model):
         return queue.without_training(session, intake, options, confirm)
+    if options.audit == "full":
+        refuse_if_private(session, "A full audit")
     scope, numbers = intake.scope, [request.number for request in requests]
     context, statuses = open_context(session, scope, options.accept)
     view = context.cohort.view
@@ -114,7 +117,7 @@ def withdraw(session: Session, number: int) -> Scope:
 def _choose(session: Session, name: str, context: Context, requests: Sequence[Request]) -> tuple[Method, str]:
     """Only training afresh erases data of several kinds at once."""
     scope = context.scope
-    if sum(map(bool, (scope.sites, scope.classes, scope.tokens))) == 1:
+    if sum(map(bool, (scope.sites, scope.classes, scope.tokens))) == 1 or context.cohort.view.privacy:
         method, reason = choose(name, context, session.state.training_seconds)
         return method, reason + (f" It meets all {len(requests):,} requests at once." if requests[1:] else "")
     able = [method for method in (METHODS["refit"], METHODS["retrain"]) if method.lacks(context) is None]

@@ -68,6 +68,10 @@ class Family(ABC):
         """Why these settings can't work, if they can't."""
         return None
 
+    def objection_to_noise(self) -> str | None:
+        """Why it can't be trained under differential privacy, if it can't."""
+        return f"a model that is {self.title} has no private form"
+
     def try_out(self, classes: Sequence[str]) -> None:
         """Raise `InputError` if the user's own code has a fault that training would hide."""
         return

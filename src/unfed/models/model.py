@@ -7,9 +7,12 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
+from unfed.errors import RefusedError
 from unfed.runtime.tensors import Array
 from unfed.targets.base import Target
 from unfed.targets.choice import target_for
+
+RETIRED = "The model is retired: it was deleted for an erasure, and the privacy budget paid for no other."
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,16 @@ class Model:
     @property
     def target(self) -> Target:
         return target_for(self.multi_label)
+
+    @property
+    def retired(self) -> bool:
+        """Whether it only stands in for a model that was erased, where no other could be trained."""
+        return not len(self.weights)
+
+    def in_use(self) -> Self:
+        if self.retired:
+            raise RefusedError(RETIRED)
+        return self
 
     @property
     def positive_class(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from unfed.models import grid
 from unfed.models.model import Model
@@ -9,7 +10,7 @@ from unfed.protocol.fixed_point import COUNT, MODERATE, WIDE
 from unfed.protocol.sums import ROWS, ModelTask, Quantity, Shapes, SumTask
 from unfed.protocol.tasks import Disclosure
 from unfed.protocol.view import Rows
-from unfed.targets import metrics
+from unfed.targets import coarse, metrics
 
 
 @dataclass(frozen=True)
@@ -105,3 +106,16 @@ class Attack(SumTask):
     def quantities(self) -> dict[str, Quantity]:
         each = Quantity((1 + (self.references > 1), len(self.models)))
         return ROWS | {"auc": each, "caught": each, "variance": Quantity(())}
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyScores(SumTask):
+    """A coarse histogram of a model's results, and the variance of the noise in each count."""
+
+    model: Model
+    part: Literal["validation", "holdout"]
+    private = True
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        return {"counts": Quantity(coarse.shape(len(self.model.classes)), MODERATE), "variance": Quantity(())}

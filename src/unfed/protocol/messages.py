@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from unfed.config.budget import Plan, Spent
 from unfed.config.permissions import Permission
 from unfed.config.schema import Schema
 from unfed.data.schema.profile import Profile
@@ -23,6 +24,7 @@ class Done(Message):
 class Describe(Task[Profile]):
     draft: Schema
     """What is settled already: the label and id columns, and how files spell things."""
+    privacy: Plan | None = None
     discloses = Disclosure.PROFILE
 
 
@@ -92,6 +94,8 @@ class SiteStatus(Message):
     waiting_people: int = 0
     """How many people its operator has entered for erasure."""
     consent: Consent = Consent()
+    spent: Spent | None = None
+    """Of its privacy budget. Its rows are then noisy counts of people, and the other counts are not given."""
 
 
 @dataclass(frozen=True)

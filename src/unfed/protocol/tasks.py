@@ -39,6 +39,8 @@ class Task(Message, Generic[R]):
 
     discloses: ClassVar[Disclosure | None] = None
     """What a reply shows of its site. Only a task whose replies are summed may show nothing."""
+    private: ClassVar[bool] = False
+    """Whether its reply has the site's own noise, and is charged to its privacy budget."""
 
     def file_names(self) -> Iterable[str]:
         """Its tokens and hashes, which become the names of files at the site."""

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from unfed.config.budget import Plan
 from unfed.config.schema import Schema
-from unfed.config.settings import ModelSettings
+from unfed.config.settings import ModelSettings, Settings
 from unfed.families.base import Family, family_of
 from unfed.targets.base import Target
 from unfed.targets.choice import target_for
@@ -34,6 +35,7 @@ class View:
     """How many erasures a site's own state must be in line with."""
     as_trained: bool = False
     """Whether to leave out the rows that are new or corrected since the site's training manifest."""
+    privacy: Plan | None = None
 
     @cached_property
     def family(self) -> Family:
@@ -42,6 +44,14 @@ class View:
     @property
     def target(self) -> Target:
         return target_for(self.schema.multi_label)
+
+
+def plan_of(settings: Settings) -> Plan | None:
+    privacy = settings.privacy
+    if privacy.epsilon is None:
+        return None
+    rounds = settings.training.rounds if family_of(settings.model, settings.data).incremental else 0
+    return Plan(epsilon=privacy.epsilon, delta=privacy.delta, runs=privacy.runs, rounds=rounds)
 
 
 @dataclass(frozen=True)

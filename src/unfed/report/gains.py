@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from unfed.coordinator.evaluation import evaluate
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
 from unfed.errors import RefusedError
@@ -33,6 +34,7 @@ class Gains:
 
 
 def measure(session: Session) -> Gains:
+    refuse_if_private(session, "Training alone")
     cohort, version = members(session), session.version
     if not cohort.sites:
         raise RefusedError("No site's data can be read now.")

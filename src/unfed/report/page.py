@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unfed.audit.utility import assess
+from unfed.coordinator import private
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
 from unfed.data.read import read
 from unfed.data.records import Source
 from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
-from unfed.models.model import Model
+from unfed.models.model import RETIRED, Model
 from unfed.report import charts, curves, effects, inputs, lineage, requests, words
 from unfed.report.gains import Gains, measure
 from unfed.report.gradcam import gallery, require_pixels
@@ -70,7 +71,7 @@ def write(
             return None
 
     family, has_images = session.family, session.settings.data.kind == "images"
-    model = session.load(version.model)
+    model = session.load(version.model, even_retired=True)
     # A wrong --by is the user's to put right, and no reason to leave the figures out.
     figures = optional("Today's figures", lambda: _figures(session, model, by), RefusedError)
     evaluated, warnings = figures or (None, [])
@@ -87,13 +88,15 @@ def write(
             headline=requests.headline(dossiers),
             short=len(dossiers) <= _FEW_REQUESTS,
             pending=[dossier for dossier in dossiers if dossier.request.status == "pending"],
-            cautions=[*requests.cautions(dossiers), *warnings],
+            cautions=[*[RETIRED] * model.retired, *requests.cautions(dossiers), *warnings],
+            privacy=private.statement(version.details),
+            noisy=private.recorded_figures(version.details),
             model=model,
             evaluated=evaluated,
             decision=session.decision,
             steps=lineage.steps(state),
             history=optional("Training curves", lambda: _history(session)) if family.incremental else None,
-            effects=family.effects(session),
+            effects=[] if model.retired else family.effects(session),
             summary=None if family.incremental else family.summary(version),
             marks=lineage.marks(state),
             gains=optional("Each site's gain", lambda: _gains(session, gains)),
@@ -122,6 +125,7 @@ def _check(session: Session, out: Path) -> None:
 
 def _figures(session: Session, model: Model, by: Sequence[str]) -> tuple[Evaluated, list[str]]:
     """With what a reader must be warned of."""
+    private.refuse_if_private(session, "Measuring again")
     [utility] = assess(cohort := members(session), [model])
     if utility.pooled is None:
         raise RefusedError("No site whose data can be read now has enough holdout rows.")
@@ -134,6 +138,7 @@ def _figures(session: Session, model: Model, by: Sequence[str]) -> tuple[Evaluat
 
 
 def _history(session: Session) -> History:
+    private.refuse_if_private(session, "Measuring each round")
     history = History.of(session.state.training_rounds())
     if history.consistency is None:
         raise RefusedError(

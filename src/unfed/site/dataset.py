@@ -124,7 +124,7 @@ class VisibleRows:
             self._erased, state.lists.barred(view.absent_people, shared_ids=shared).exact
         )
         self._listed = state.lists.barred(view.forgotten_people, shared_ids=shared).exact
-        self._left_out = np.union1d(self._absent, self._listed)
+        self.left_out = np.union1d(self._absent, self._listed)
         self._by_key = {label_key(label): name for label, name in view.classes_of.items()}
         self._samples: dict[tuple[str, str, tuple[str, ...]], Sample] = {}
         self.caches: dict[Rows, dict[str, Any]] = defaultdict(dict)
@@ -212,7 +212,7 @@ class VisibleRows:
         """The positions of the retained rows that are new or corrected, and the counts. Erased rows may come and go."""
         dataset, now = self.dataset, np.flatnonzero(self._retained)
         old = labelling(manifest.labels, manifest.label_names, self.view)
-        then = old.present & ~old.forgotten & ~np.isin(manifest.people.exact, self._left_out)
+        then = old.present & ~old.forgotten & ~np.isin(manifest.people.exact, self.left_out)
         new_hashes, old_hashes = dataset.keyed_row_hashes()[now], manifest.keyed_row_hashes[then]
         today = hashing.mix(new_hashes + self.labels.salts()[now])
         trained = hashing.mix(old_hashes + old.salts()[then])

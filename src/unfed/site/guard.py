@@ -17,7 +17,9 @@ from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Describe, SiteStatus
 from unfed.protocol.sums import Contribution, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, R, Task, with_models
+from unfed.protocol.view import TEST_SITE
 from unfed.site import blurring, label_guard
+from unfed.site.privacy import policy
 from unfed.site.site import Site, SiteSetup
 from unfed.site.study import StudyCheck
 
@@ -48,8 +50,12 @@ class Guard:
                 approved_source(pin, task.view.model.encoder_sources.get(medium), setup.encoders)
         if task.discloses is Disclosure.STATISTICS and not setup.allows_statistics:
             raise RefusedError("It has not agreed to send closed-form statistics or the histograms of trees.")
+        policy.admit(self.site, task)
         if setup.independent and isinstance(task, Describe | DataTask):
-            self._check_columns(task.draft if isinstance(task, Describe) else task.view.schema)
+            self._check_columns(
+                task.draft if isinstance(task, Describe) else task.view.schema,
+                private=policy.plan_in(task) is not None,
+            )
             if isinstance(task, FindCategories):
                 self._check_categories(task.view.schema)
         if isinstance(task, SumTask):
@@ -62,6 +68,9 @@ class Guard:
 
     def release(self, task: Any, reply: object) -> object:
         """The reply without any value that fewer rows hold than the operator's minimum group."""
+        reply = policy.release(self.site, task, reply)
+        if policy.plan_in(task) is not None and self.site.name != TEST_SITE:
+            return reply
         if isinstance(reply, Contribution) and reply.arrays.get("rows", math.inf) < task.view.min_group:
             return Contribution()
         if not (min_group := self.site.setup.min_group):
@@ -72,7 +81,7 @@ class Guard:
             return blurring.of_profile(reply, min_group)
         return blurring.of_status(reply, task.view, min_group) if isinstance(reply, SiteStatus) else reply
 
-    def _check_columns(self, schema: Schema) -> None:
+    def _check_columns(self, schema: Schema, *, private: bool) -> None:
         """Another id column would bring erased people back, and another label would show that column's cells."""
         setup, state = self.site.setup, self.site.state
         asked = (*schema.label_sources, schema.label_separator, schema.id)
@@ -85,7 +94,7 @@ class Guard:
             holdout = schema.model_dump(include={"holdout_column", "holdout_after"})
             if any(value != agreed.get(key) for key, value in holdout.items()):
                 raise RefusedError("It agreed to another holdout, and keeps to it.")
-        elif asked != self._passed:
+        elif asked != self._passed and not private:  # that check has no noise
             self._check_label(schema)
             self._passed = asked
 

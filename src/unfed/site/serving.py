@@ -15,6 +15,7 @@ from unfed.site import attacks, erasing, histograms, scoring, status, validating
 from unfed.site.guard import Guard
 from unfed.site.handlers import HANDLERS
 from unfed.site.masks import answers  # noqa: F401
+from unfed.site.privacy import scoring as noisy_scoring  # noqa: F401
 from unfed.site.site import Site
 
 # How many numbers of replies may be held before the coordinator has taken them.

@@ -41,6 +41,8 @@ class SiteSetup:
     allows_statistics: bool = True
     requires_approval: bool = False
     """Whether it reads its rows only for a study that its operator has approved."""
+    max_epsilon: float | None = None
+    """With it, the site answers only under differential privacy, and with no larger budget."""
     independent: bool = False
     """Whether it has an operator of its own. It then holds tasks to the terms that it agreed to, signs its
     updates, and always keeps a personal model."""

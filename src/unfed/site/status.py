@@ -22,12 +22,18 @@ from unfed.site.dataset import VisibleRows
 from unfed.site.handlers import answers
 from unfed.site.labelling import labelling
 from unfed.site.people import doubt
+from unfed.site.privacy import profile
+from unfed.site.privacy.budget import Budget
 from unfed.site.site import Site
 from unfed.site.state.site_state import SiteState, TrainingManifest
 
 
 @answers(Describe)
 def _describe(site: Site, task: Describe) -> Profile:
+    if task.privacy is not None:
+        return profile.describe(
+            site.source, task.draft.at(site.name), task.privacy, Budget(site.state.folder)
+        )
     return describe(site.source, task.draft.at(site.name))
 
 

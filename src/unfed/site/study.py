@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from unfed.config.budget import Plan
 from unfed.config.schema import Schema
 from unfed.errors import RefusedError
 from unfed.protocol.masking import OfferKey
@@ -36,7 +37,7 @@ class StudyCheck:
         if not self._required:
             return
         if isinstance(task, Describe):
-            self._require({PROFILE: _columns(task.draft)})
+            self._require({PROFILE: _columns(task.draft, task.privacy)})
         elif isinstance(task, DataTask) and (_members(task) or task.view != self._passed):
             # A site that turns approval on in mid-study is asked for its roster together with the rest.
             members = _members(task) or Peers(SiteFolder(self._folder)).members
@@ -70,7 +71,7 @@ def study_of(view: View, site: str) -> Study:
     schema = view.schema.at(site)
     sections = {field.name: getattr(view, field.name) for field in fields(view) if field.name != "schema"}
     return {
-        PROFILE: _columns(schema),
+        PROFILE: _columns(schema, view.privacy),
         DATA: dict(_flat(schema.model_dump(mode="json", exclude_defaults=True, exclude=_NO_PART_OF_IT))),
         CLASSES: dict(_flat(view.classes_of)),
         "audit": {"min_group": view.min_group},
@@ -88,8 +89,10 @@ def _members(task: Task[Any]) -> tuple[str, ...]:
     return task.founders if isinstance(task, GetStatus) else ()
 
 
-def _columns(schema: Schema) -> Part:
-    return {
+def _columns(schema: Schema, plan: Plan | None) -> Part:
+    """Describing the data fixes the budget, so that is approved with it."""
+    budget: Part = {} if plan is None else {"epsilon": plan.epsilon, "delta": plan.delta}
+    return budget | {
         "label": [*schema.label_sources] or "(whichever unfed guesses)",
         "id": schema.id or "(none named)",
     }

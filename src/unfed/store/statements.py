@@ -3,10 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unfed.config.budget import Spending
 from unfed.store.events import Copies, Erased, NothingErased
 from unfed.store.state import Request, State
 
 _MOST_NAMED, _MOST_REQUESTS = 20, 5
+_IN_DISTRIBUTION = (
+    "The model is noisy, so exact means in distribution: given the schema and the sites' noisy counts behind it, "
+    "it is drawn as it would have been had the erased data never been there. Rows that are new or corrected since "
+    "it was trained were left out, and are not counted."
+)
+_RETIRED = "The model was deleted, and no other was trained. The project can no longer predict."
 
 
 def of(state: State, request: Request) -> list[str]:
@@ -90,7 +97,12 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
             f"{erasure['method']} ran without {', '.join(missing)}, as the operator accepted. "
             "`unfed train` brings a site back into the model once its data can be read."
         )
-    if erasure.get("masked") and erasure["model_before"] != erasure["model_after"]:
+    if spending := (erasure.get("details") or {}).get("privacy"):
+        said += [
+            _RETIRED if erasure["method"] == "retire" else _IN_DISTRIBUTION,
+            Spending(**spending).statement,
+        ]
+    elif erasure.get("masked") and erasure["model_before"] != erasure["model_after"]:
         also = f", and what {', '.join(missing)} did" if missing else ""
         said.append(
             "Sums were masked, but masks do not hide a change. Whoever kept the earlier sums or model can subtract "

@@ -49,8 +49,8 @@ class Figures:
     accuracy: float
     f1: float
     auc: float | None
-    loss: float
-    calibration_error: float
+    loss: float | None
+    calibration_error: float | None
     """The mean gap between probability and outcome. With two classes, over twice the rarer one's share."""
     positive: str | None = None
     mean_probability: float | None = None

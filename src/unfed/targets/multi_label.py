@@ -130,7 +130,7 @@ class MultiLabel:
             f1=fmean([label.f1 for label in judged] or [0.0]),
             auc=fmean(auc for auc, _ in aucs) if aucs else None,
             loss=float(state.loss.sum() / max(1, decided.sum())),
-            calibration_error=fmean([label.calibration_error for label in judged] or [0.0]),
+            calibration_error=fmean([label.calibration_error or 0.0 for label in judged] or [0.0]),
             # As if the labels were independent.
             chance_auc=0.5 + float(np.linalg.norm([c - 0.5 for _, c in aucs])) / len(aucs) if aucs else None,
             labels=by_label,

@@ -7,6 +7,7 @@ from unfed.config.decision import DecisionRule
 from unfed.config.settings import Settings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import tuned
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
 from unfed.coordinator.thresholds import at_threshold
 from unfed.errors import InputError, RefusedError
@@ -27,6 +28,7 @@ def adopt(session: Session, cohort: Cohort) -> Cohort:
 
         standbys = {site: retuned(stored) for site, stored in old.standbys.items()}
         new = replace(old, number=old.number + 1, reason="decision", decision=rule.stated or None)
+        new = replace(new, details={key: value for key, value in old.details.items() if key != "holdout"})
         session.commit(replace(new, model=retuned(old.model), standbys=standbys))
         session.store.sweep(session.state)
     return replace(cohort, decision=rule)
@@ -38,6 +40,7 @@ def under_rule(session: Session, cohort: Cohort, stored: Stored) -> Model:
     check_applies(session.settings, model.classes)
     if (fixed := rule.threshold) is not None:
         return at_threshold(model, lambda output: fixed)
+    refuse_if_private(session, "Choosing a threshold again")
     if away := sorted({*stored.sites} & {*state.members} - {*cohort.statuses} - state.pending_sites):
         raise RefusedError(
             f"Choosing a threshold takes every site's validation rows, and {', '.join(away)} can't take part now."

@@ -1,7 +1,9 @@
 """Personal models: the current model, moved towards one site's data and kept at the site."""
 
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
+from unfed.coordinator.sharing import keep_shared_model
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import members
 from unfed.errors import RefusedError
@@ -24,11 +26,14 @@ def refresh(session: Session, cohort: Cohort | None = None) -> dict[str, float |
         for s, status in statuses.items()
         if not status.changed and (everywhere or status.consent.personal_model)
     ]
+    if cohort.view.privacy is not None:  # a personal model's figures would cost budget
+        return keep_shared_model(session, cohort, sites)
     return session.family.personalise(session, cohort, sites) if sites else {}
 
 
 def on_demand(session: Session, site: str) -> None:
     """Under any strategy, make one site's personal model when it is first asked for."""
+    refuse_if_private(session, "A personal model")
     catch_up(session)
     cohort = members(session)
     if site not in cohort.statuses or cohort.statuses[site].changed:

@@ -5,9 +5,10 @@ on the same model as one that was never stopped.
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from unfed.config.permissions import Permission
+from unfed.coordinator import private
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.consent import kept_level, require_consent
 from unfed.coordinator.enrolment import Accept, enrol
@@ -34,6 +35,11 @@ _CHECKPOINT_SECONDS, _CHECKPOINT_BYTES = 5.0, 2**26
 class Privacy:
     secure_sums: bool
     """Whether the sites' replies were masked."""
+    epsilon: float | None = None
+    """The most that any site has spent, under differential privacy."""
+    limit: float | None = None
+    delta: float | None = None
+    runs_left: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,18 @@ def train(session: Session, accept: Accept) -> Trained:
     require_consent(cohort, session.settings)
     cohort.require_quorum(0, set(), "Training", everyone=False)
     require_training_rows(session, cohort)
+    if session.state.version is not None:
+        session.load(session.version.model)  # refuses one that is retired, or whose code has changed
     cohort.family.try_out(cohort.classes)
+    private.require_private_form(cohort.family, session.settings)
     cohort = decision.adopt(session, cohort)
     done, began = len(session.state.rounds), time.perf_counter()
     if not cohort.family.incremental:
-        model = _fit(session, cohort, joining)
+        # Under a budget, fitting again would only measure again, with more noise.
+        settled = (
+            cohort.view.privacy and done and not (joining or accept != Accept() or session.state.replay_due)
+        )
+        model = session.load(session.version.model) if settled else _fit(session, cohort, joining)
     else:
         run = _Run(session, cohort, joining)
         if _takes_in_changes(session, cohort, accept) or (
@@ -83,6 +96,9 @@ def train(session: Session, accept: Accept) -> Trained:
     version = session.version
     holdout = evaluate(cohort, [model], Rows("holdout"), by_site=True)
     test = evaluate(cohort, [model], Rows("holdout"), [TEST_SITE] if cohort.has_test_set else [])
+    pooled, spending = holdout.figures(0), None
+    if cohort.view.privacy is not None:
+        pooled, spending = private.recorded_figures(version.details), private.spending(cohort)
     return Trained(
         rounds=version.rounds,
         new_rounds=version.rounds - done,
@@ -92,13 +108,17 @@ def train(session: Session, accept: Accept) -> Trained:
         threshold=None if model.positive_class is None else model.threshold,
         thresholds=model.label_thresholds,
         threshold_origin=session.decision.origin,
-        holdout=holdout.figures(0),
+        holdout=pooled,
         test=test.figures(0),
-        sites={site: holdout.at(site, 0) for site in cohort.statuses},
+        sites={site: holdout.at(site, 0) for site in cohort.statuses if spending is None},
         personal_accuracy=personal_accuracy,
         standbys=sorted(version.standbys),
-        privacy=Privacy(cohort.federation.masked),
-        notes=[*_notes(session, cohort, done), *doubts(holdout.figures(0) or test.figures(0))],
+        privacy=Privacy(cohort.federation.masked, **(asdict(spending) if spending else {})),
+        notes=[
+            *_notes(session, cohort, done),
+            *doubts(pooled or test.figures(0)),
+            *([spending.statement] if spending else []),
+        ],
     )
 
 
@@ -121,8 +141,7 @@ def _takes_in_changes(session: Session, cohort: Cohort, accept: Accept) -> bool:
 def _fit(session: Session, cohort: Cohort, joining: list[Event]) -> Model:
     """The one round of a family that fits from nothing. It goes on the record only if it changes something."""
     state, settings = session.state, session.settings.training
-    if (before := state.version) is not None:
-        session.load(before.model)  # refuses code of the user's own that has changed
+    before = state.version
     memory = cohort.family.memory(
         session.store.files, kept_level(cohort, session.settings), before.kept if before else None, 1
     )
@@ -207,7 +226,7 @@ class _Run:
             self.cohort = cohort = next_cohort(self.session, cohort, entry.silent or ())
             if not standbys.agreed(cohort):
                 self.standbys = {}
-            if settings.track:
+            if settings.track and cohort.view.privacy is None:
                 self.tracker.note(entry, self.main.trained())
             else:
                 cohort.journal.append(entry)
@@ -242,7 +261,10 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
         if done == len(state.rounds):
             notes.insert(0, f"The model already is the {cohort.family.title} fit of the data as it stands.")
     elif done >= session.settings.training.rounds:
-        notes.append(f"The model already has its {done} rounds. Raise training.rounds to train further.")
+        notes.append(
+            f"The model already has its {done} rounds."
+            + " Raise training.rounds to train further." * (cohort.view.privacy is None)
+        )
     if state.replay_due and incremental:
         notes.append(
             "A retrain left out a site that was missing, or data whose request was withdrawn. "
@@ -267,7 +289,7 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
     if waiting := [site for site, status in cohort.statuses.items() if status.waiting_people]:
         notes.append(f"People wait to be erased at {', '.join(waiting)}. Run `unfed forget DIR --waiting`.")
     refusing = cohort.federation.refusing(Permission.STANDBYS, cohort.statuses)
-    if refusing and session.settings.erasure.standbys and "standbys" in cohort.family.offers:
+    if refusing and session.settings.erasure.standbys and "standbys" in cohort.offers:
         notes.append(
             f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
 from unfed.errors import RefusedError
@@ -43,6 +44,7 @@ def evaluate_model(
 ) -> Evaluated:
     version, notes = session.version, list[str]()
     if file is None:
+        refuse_if_private(session, "Evaluating on the sites' rows, and not on a labelled file,")
         _require_all(session, cohort)
         panel = Panel(cohort.federation, cohort.view, tuple(cohort.holding(HOLDOUT)), model)
     else:
@@ -56,6 +58,7 @@ def evaluate_model(
         groups[column], remarks = by_column(panel, column)
         notes += remarks
     try:
+        refuse_if_private(session, "That")
         _require_all(session, cohort)
         shifts = stability(_trained_on(session, cohort, model), panel)
     except RefusedError as error:

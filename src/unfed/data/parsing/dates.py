@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import date
 
+import numpy as np
 import polars as pl
 
 from unfed.config.schema import Schema
@@ -12,6 +13,7 @@ from unfed.data.parsing.conventions import Reading
 from unfed.data.parsing.distinct import distinct, distinct_if_repetitive
 from unfed.data.parsing.labels import NO_NUMBER
 from unfed.data.readers.table import Table
+from unfed.runtime.tensors import Array
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -31,6 +33,7 @@ _CELL = (
 _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-5][0-9]:[0-5][0-9](\.[0-9]+)?Z?$"
 _SHORT_YEAR = r"^[0-9]{1,2}[^0-9].*[^0-9][0-9]{2}$|^[a-z].*[^0-9][0-9]{2}$"
 _DIGIT_AMONG_OTHERS = r"[^0-9][0-9]|[0-9][^0-9]"
+_DAY_AND_MONTH = r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.]"
 _EPOCH = date(1970, 1, 1)
 
 
@@ -42,6 +45,17 @@ def looks_like_dates(column: pl.Series, schema: Schema) -> bool:
         return False
     sample = present(head, NO_NUMBER, schema).drop_nulls().str.to_lowercase()
     return 2 * (sample.str.contains(_CELL) & ~sample.str.contains("^[0-9]+$")).sum() > len(sample)
+
+
+def are_dates(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.contains(_CELL).fill_null(False)
+
+
+def day_before_month(text: pl.Series) -> Array:
+    """For each cell, 1 if it is a date that shows that, −1 if it shows the opposite, and otherwise 0."""
+    pair = text.str.extract_groups(_DAY_AND_MONTH).struct.unnest()
+    left, right = pair.cast(pl.Int32).fill_null(0).to_numpy().T
+    return np.asarray((left > 12) * 1 - (right > 12))
 
 
 def read_dates(table: Table, column: pl.Series, schema: Schema) -> Reading:
@@ -61,7 +75,7 @@ def read_dates(table: Table, column: pl.Series, schema: Schema) -> Reading:
         with_time = (_seconds(pl.lit(day)) / 86400).fill_null(float("nan"))
         return cells.by_row(parts.select(pl.when(text.is_not_null()).then(with_time)).to_series())
 
-    pair = days.cells.str.extract_groups(r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.]").struct.unnest()
+    pair = days.cells.str.extract_groups(_DAY_AND_MONTH).struct.unnest()
     left, right = pair.cast(pl.Int32).get_columns()
     shown = {"dmy": first((left > 12) & (right <= 12)), "mdy": first((right > 12) & (left <= 12))}
     both_ways = (left != right) & (left <= 12) & (right <= 12)

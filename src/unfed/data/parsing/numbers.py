@@ -81,6 +81,12 @@ def read_numbers(table: Table, column: pl.Series, schema: Schema) -> Reading:
     return Reading(values, places, first(by_point & by_comma & (point != comma)), customary, error)
 
 
+def as_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Each cell by itself under that decimal mark, with NaN for one that is no finite number."""
+    values = _values(_bare(text), mark).fill_null(math.nan)
+    return values.set(values.is_infinite(), math.nan)
+
+
 def _by_row(
     distinct: DistinctCells, schema: Schema, point: pl.Series, comma: pl.Series | None, mark: str | None
 ) -> pl.Series:

@@ -72,6 +72,12 @@ class Table:
     def column(self, name: str) -> pl.Series:
         """The column of that name, whatever its case and spacing, under the name that the source gives it."""
         position = self.position(name)
+        if self.names[position].startswith("^") and self.names[position].endswith(
+            "$"
+        ):  # a pattern, to Polars
+            raise InputError(
+                f"{self.file}: a column's name can't both start with ^ and end with $. Rename {name!r}."
+            )
         column = self.columns[position].alias(self.names[position])
         if self.sheet and column.dtype == pl.String:
             fault = "the formula has no stored result. Recalculate the workbook in a spreadsheet and save it."

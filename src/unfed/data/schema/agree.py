@@ -9,6 +9,7 @@ from typing import Any
 from unfed.config.schema import Schema
 from unfed.data.parsing.labels import UNKNOWN, category_coder, natural_order, resolve
 from unfed.data.parsing.names import column_key, is_positional
+from unfed.data.schema import octaves
 from unfed.data.schema.agree_images import agree_on_images, agree_on_pixels, check_images_fit
 from unfed.data.schema.blanks import GAP_SHARE, how_often_missing
 from unfed.data.schema.classes import agree_on_classes, refuse_rare_labels, with_known_labels
@@ -18,6 +19,10 @@ from unfed.data.schema.notes import listed, on_categories, on_labels, on_rows
 from unfed.data.schema.profile import INHERITED, ColumnProfile, Profile
 from unfed.errors import InputError, unknown
 
+NOISY = (
+    "All counts are of people, and have noise. A label or category that few have is not named: declare any that "
+    "matter, with --set data.classes or data.categories."
+)
 _KINDS = {"table": "a table", "images": "images"}
 
 
@@ -62,6 +67,12 @@ def agree(
     schema = Schema(classes=classes, label=label, id=id, **settings | inputs)
     if schema.kind == "table":
         schema = schema.model_copy(update=how_often_missing(profiles, schema))
+    if first.noise:  # which hides whether a column is ever missing
+        seldom = tuple(sorted({*schema.numbers, *schema.categories} - {*(schema.often_missing or ())}))
+        schema = schema.model_copy(
+            update={"histograms": octaves.pooled(profiles, schema), "seldom_missing": seldom}
+        )
+        notes = [NOISY, *(note for note in notes if note.startswith(("Column", "Images", "The label")))]
     return Agreement(schema, left_out, notes)
 
 

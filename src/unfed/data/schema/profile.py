@@ -41,6 +41,9 @@ class ColumnProfile(BaseModel):
     looks_like: Literal["id", "text", "nested", "image"] | None = None
     """Why it is no number or category: it tells rows apart, holds names or free text, is not flat, or lists images."""
 
+    octaves: tuple[int, ...] = ()
+    """Under differential privacy, a noisy histogram of its numbers."""
+
     @property
     def filled(self) -> int:
         return self.numbers + self.dates + self.words
@@ -69,6 +72,8 @@ class Profile(BaseModel):
     label_columns: tuple[str, ...] = ()
     id: str | None = None
     rows_without_id: int = 0
+    noise: float = 0.0
+    """The standard deviation of the noise in each count, if there is any. They are then counts of people."""
     columns: tuple[ColumnProfile, ...] = ()
     passed_over: tuple[str, ...] = ()
     """Notes on the file's rows and columns that are not data."""

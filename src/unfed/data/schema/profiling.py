@@ -32,7 +32,7 @@ _MOST_CODES = 20
 _LONGEST_CATEGORY = 60
 _PADDED_SHARE = 0.05
 _NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
-_CODE = r"^\s*[A-Z]{1,3}[0-9][0-9A-Z]*([.,][0-9A-Z]+)?\s*$"
+CODE = r"^\s*[A-Z]{1,3}[0-9][0-9A-Z]*([.,][0-9A-Z]+)?\s*$"
 _LEADING_ZERO = r"^0[0-9]+([.,][0-9]+)?$"
 _NEEDS_TEXT = re.compile(r"(?m)^(0[0-9]|-?[1-9][0-9]{0,2}[.,][0-9]{3}$)")  # 0414 and 1.234
 _SHOWS_MARK = re.compile(r"(?m)[.,]([0-9]{1,2}|[0-9]{4,})$")
@@ -138,7 +138,7 @@ def _details(
     counts = cells.alias("cell").value_counts()
     if words and counts["cell"].str.strip_chars().str.contains(SHEET_ERROR).any():
         return {"sheet_errors": True}
-    by_code = counts["count"].filter(counts["cell"].str.contains(_CODE) & (len(numbers) > 0))
+    by_code = counts["count"].filter(counts["cell"].str.contains(CODE) & (len(numbers) > 0))
     codes = int(by_code.sum())
     padded = _unpadded_zeros(counts) if len(numbers) else 0
     are_names |= padded >= max(COMMON, _PADDED_SHARE * len(numbers))

@@ -21,6 +21,7 @@ _FILES = (
     "salun",
     "ssd",
     "drop_output",
+    "retire",
 )
 
 METHODS = {

@@ -24,6 +24,7 @@ from unfed.families.closed_form.features.base import FixedFeatures
 from unfed.families.closed_form.features.choice import fixed_features
 from unfed.families.closed_form.features.scorecard import Scorecard
 from unfed.families.closed_form.pooling import fingerprints
+from unfed.families.closed_form.private.fitting import fit as private_fit
 from unfed.families.explanations import Effect, Explainer, Line
 from unfed.models import trial
 from unfed.models.feed import Feed
@@ -42,6 +43,9 @@ class ClosedForm(Family):
     @property
     def features(self) -> FixedFeatures:
         return fixed_features(self.settings, self.schema)
+
+    def objection_to_noise(self) -> str | None:
+        return "the size of an own encoder's features is not known" if self.settings.encoder else None
 
     def try_out(self, classes: Sequence[str]) -> None:
         features = self.features
@@ -71,6 +75,8 @@ class ClosedForm(Family):
         records, silent = dict[str, LaneRecord](), set[str]()
         for lane in lanes:
             if members := sorted({*spec.sites} & {*cohort.sites} - lane.without - {*spec.silent}):
+                if cohort.view.privacy is not None:
+                    return Played(private_fit(cohort, lane, members, spec.number), silent)
                 records |= fitting.fit(cohort, lane, members, spec.number, everyone=everyone)
                 silent |= {*members} - lane.sites
         return Played(records, silent)
@@ -87,6 +93,8 @@ class ClosedForm(Family):
         return tuple(site for site, summed in fingerprints(cohort).items() if summed)
 
     def notes(self, cohort: Cohort) -> list[str]:
+        if cohort.view.privacy is not None:
+            return []
         return [
             f"At {site}, {few} training row(s) sat out: their classes are below its minimum group."
             for site, summed in fingerprints(cohort).items()
@@ -129,6 +137,8 @@ class ClosedForm(Family):
         return None
 
     def summary(self, version: Version) -> str:
+        if "privacy" in version.details:
+            return "The model is closed-form: a linear layer on a few fixed features, solved from noisy sums."
         built_in = (
             "fixed random convolutions" if self.schema.kind == "images" else "a fixed grid for each column"
         )

@@ -16,6 +16,7 @@ from unfed.families.closed_form.features.encoding import encode
 from unfed.families.closed_form.features.head import check_fingerprint
 from unfed.families.closed_form.gram import GramMatrix
 from unfed.families.closed_form.labels import LabelSums, without_small_groups
+from unfed.families.closed_form.private import site as noisy  # noqa: F401  it registers its handler
 from unfed.families.closed_form.tasks import (
     Calibrate,
     FeaturesInUse,

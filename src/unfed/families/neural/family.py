@@ -15,7 +15,7 @@ from unfed.coordinator.session import Session
 from unfed.errors import RefusedError
 from unfed.families.base import Family
 from unfed.families.explanations import Heatmaps
-from unfed.families.neural import rounds, saliency
+from unfed.families.neural import private, rounds, saliency
 from unfed.families.neural.architecture import Architecture, architecture
 from unfed.families.neural.inference import logits
 from unfed.families.neural.stack import ModuleStack
@@ -48,6 +48,11 @@ class Neural(Family):
             return "Setting model: an encoder goes with model.kind = 'closed-form'"
         if self.schema.kind == "table" and self.settings.kind in _FOR_IMAGES:
             return f"model.kind = {self.settings.kind!r} is for images; tables take 'trees', 'mlp' or 'closed-form'"
+        return None
+
+    def objection_to_noise(self) -> str | None:
+        if any(slot.role in ("buffer", "counter") for slot in self.network(self.schema.classes).layout.slots):
+            return f"{self.settings.kind} keeps statistics of its rows, as BatchNorm does. Use 'cnn', or GroupNorm"
         return None
 
     def try_out(self, classes: Sequence[str]) -> None:
@@ -91,6 +96,8 @@ class Neural(Family):
         return self.settings.kind != "mlp"
 
     def run_round(self, cohort: Cohort, lanes: Sequence[Lane], spec: RoundSpec, *, everyone: bool) -> Played:
+        if cohort.view.privacy is not None:
+            return private.run_round(cohort, lanes, spec)
         local = STRATEGIES[spec.settings.strategy].local_training(spec.settings, spec.number)
         return rounds.train_lanes(cohort, lanes, spec, local, everyone=everyone)
 

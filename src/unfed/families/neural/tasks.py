@@ -127,6 +127,27 @@ class Train(SumTask):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class PrivateTrain(SumTask):
+    """A round of DP-SGD. The site chooses its own rate and noise, and weights its update by its noisy size."""
+
+    model: Model
+    private = True
+    discloses = Disclosure.FIGURES
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        return average.quantities(network_of(self.view, self.model.classes).layout, 0)
+
+    @property
+    def figures(self) -> Shapes:
+        return {"weight": ()}
+
+    @property
+    def recorded(self) -> list[str]:
+        return ["update 0"]
+
+
 @dataclass(frozen=True)
 class Personal(Message):
     holdout_accuracy: float | None

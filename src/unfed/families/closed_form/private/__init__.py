@@ -1,0 +1,1 @@
+"""Closed-form models under differential privacy."""

@@ -1,0 +1,74 @@
+"""DP-SGD (Abadi et al. 2016) by person: sample people, take one row of each, clip, and add the site's own noise."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfed.families.neural import average
+from unfed.families.neural.architecture import network_of
+from unfed.families.neural.site.clipping import ClippedSum, clipped_sum
+from unfed.families.neural.tasks import PrivateTrain
+from unfed.models.feed import Feed, gather
+from unfed.protocol.sums import Contribution
+from unfed.protocol.view import Rows
+from unfed.runtime.numerics import seeded
+from unfed.runtime.parallel import check_interrupt
+from unfed.runtime.tensors import Array
+from unfed.site.dataset import Sample
+from unfed.site.handlers import answers
+from unfed.site.privacy.accounting import SAMPLING_RATE, STEPS_A_ROUND
+from unfed.site.privacy.budget import Budget
+from unfed.site.privacy.noise import Noise, People
+from unfed.site.privacy.profile import training_people
+from unfed.site.site import Site
+
+# The rate follows the signal in a step against its noise, and falls evenly to a tenth over the run.
+_RATE_FACTOR, _HIGHEST_RATE, _LAST_RATE = 0.1, 3.0, 0.1
+
+
+@answers(PrivateTrain)
+def _private_train(site: Site, task: PrivateTrain) -> Contribution:
+    visible, plan, model = site.see(task.view), task.view.privacy, task.model
+    assert plan is not None
+    budget, network = Budget(site.state.folder), network_of(task.view, model.classes)
+    sample = visible.sample(Rows(), model.classes)
+    sample = sample.take(np.flatnonzero(sample.targets >= 0))
+    # The true number of people is private, so the noisy one stands in for it.
+    expected = max(1, sum(training_people(budget.counts(plan), task.view).values()))
+    size, progress = (
+        network.layout.trainable,
+        (min(max(task.round, 1), plan.rounds) - 1) / max(1, plan.rounds - 1),
+    )
+
+    def compute(noise: Noise, sigma: float) -> Contribution:
+        peak = min(_HIGHEST_RATE, _RATE_FACTOR * SAMPLING_RATE * expected / sigma / size**0.25)
+        rate = peak * (1 - (1 - _LAST_RATE) * progress)
+        people, whole = People(visible.dataset.people[sample.feed.rows]), torch.tensor(model.weights)
+        whole = whole.to(sample.feed.features.device)
+        weights, gradient = whole[:size].clone(), clipped_sum(network, whole)
+        with seeded(int(noise.uniform(1)[0] * 2**52)) if network.draws_random_numbers else nullcontext():
+            for _ in range(STEPS_A_ROUND):
+                check_interrupt()
+                rows = people.one_row_each(noise, noise.chosen(len(people), SAMPLING_RATE))
+                total = noisy_gradient(gradient, weights, sample.take(rows), model.scaler, sigma, noise)
+                weights.sub_(total, alpha=rate / (SAMPLING_RATE * expected))
+        delta = np.zeros(network.layout.size, np.float32)
+        delta[:size] = (weights - whole[:size]).cpu().numpy()
+        return Contribution(
+            average.weighted(network.layout, 0, delta, expected), {"weight": np.array(expected)}
+        )
+
+    return budget.release(visible, task, "round", compute)
+
+
+@torch.no_grad()
+def noisy_gradient(
+    gradient: ClippedSum, weights: Tensor, batch: Sample, scaler: Array, sigma: float, noise: Noise
+) -> Tensor:
+    total = torch.from_numpy(noise.normal(len(weights))).to(weights.device).mul_(sigma)
+    if len(batch):
+        inputs = gather([Feed(batch.feed.features, batch.feed.rows)], [scaler], len(batch))[0]
+        total += gradient(weights, inputs, torch.from_numpy(batch.targets).to(weights.device))
+    return total.float()
