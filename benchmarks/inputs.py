@@ -1,6 +1,6 @@
 """Records of images, texts and columns: accuracy, erasure, the speed of encoding, and memory.
 
-python benchmarks/inputs.py [medpix] [chest] [cfpb] [odir] [shapley] [erasing] [encoding] [memory]
+python benchmarks/inputs.py [constants] [medpix] [chest] [cfpb] [odir] [shapley] [erasing] [encoding] [memory]
 
 Each data set is encoded once, which takes most of the time, and all of its splits share those features.
 Set UNFED_FEATURES to a folder to keep them from one run to the next.
@@ -13,6 +13,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 from unittest import mock
@@ -25,12 +26,15 @@ from setups import CLASSES, DATA, IMAGES, process, run, scratch, table
 
 from unfed import Project
 from unfed.encoders import pins
+from unfed.families.closed_form.features import joined
 from unfed.runtime.threads import cores
+from unfed.site import hashing
 
 DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE, TEXT = {"model.image_encoder": DINO}, {"model.text_encoder": MINILM}
 EYE_LABELS = ["normal", "diabetes", "glaucoma", "cataract", "amd", "hypertension", "myopia", "other"]
 MEDPIX = ["image", "history", "age", "sex", "scan"]
+CFPB = ["narrative", "company", "state", "tags", "received"]
 SPLITS, SITES = 5, 3
 
 _for_this_run = tempfile.TemporaryDirectory()
@@ -43,16 +47,25 @@ class Study:
     def __init__(
         self, name: str, rows: pl.DataFrame, label: str | list[str], inputs: list[str], encoders: dict
     ):
-        self.rows, self.label, self.inputs, self.encoders = rows, label, inputs, encoders
+        self.name, self.rows, self.label, self.inputs, self.encoders = name, rows, label, inputs, encoders
         self.cache = KEPT / name / "state" / "sites" / "all" / "features.sqlite"
         if not (KEPT / name / "unfed.toml").exists():
             Project.init(
                 KEPT / name, {"all": rows}, label=label, id="person", inputs=inputs, settings=encoders
             )
 
-    def sites(self, split: int) -> dict[str, pl.DataFrame]:
+    def renamed(self, split: int) -> pl.DataFrame:
         """A person's site and part follow from their id, so each split gives everyone another."""
-        rows = self.rows.with_columns(person=pl.format("{}-{}", pl.lit(split), "person"))
+        return self.rows.with_columns(person=pl.format("{}-{}", pl.lit(split), "person"))
+
+    def never_held_out(self) -> "Study":
+        """Of the people whom none of the benchmark's splits has in its holdout."""
+        parts = [hashing.parts(hashing.hash_ids(self.renamed(split)["person"])) for split in range(SPLITS)]
+        rows = self.rows.filter((np.array(parts) != hashing.PARTS.index("holdout")).all(0))
+        return Study(self.name, rows, self.label, self.inputs, self.encoders)
+
+    def sites(self, split: int) -> dict[str, pl.DataFrame]:
+        rows = self.renamed(split)
         site = np.array([zlib.crc32(person.encode()) % SITES for person in rows["person"]])
         return {f"site-{at + 1}": rows.filter(site == at) for at in range(SITES)}
 
@@ -104,7 +117,7 @@ def medpix() -> None:
     _medpix().scores("medpix: region", variants)
 
 
-def chest() -> None:
+def _chest() -> Study:
     """The set has no ids, so each image counts as a person."""
     with np.load(IMAGES["chest_xray"]) as arrays:
         images, labels = (
@@ -118,19 +131,52 @@ def chest() -> None:
             Image.fromarray(pixels).save(path)
     classes = np.array(CLASSES["chest_xray"])[labels.ravel()]
     rows = pl.DataFrame({"image": map(str, paths), "finding": classes}).with_row_index("person")
+    return Study("chest", rows, "finding", ["image"], IMAGE)
+
+
+def chest() -> None:
     variants = {"Filters with DINOv2": (["image"], IMAGE), "Filters alone": (["image"], {})}
-    Study("chest", rows, "finding", ["image"], IMAGE).scores("Chest X-rays", variants)
+    _chest().scores("Chest X-rays", variants)
+
+
+def _cfpb() -> Study:
+    """Complaints with the same narrative count as one person."""
+    return Study("cfpb", _manifest("cfpb", "narrative"), "product", CFPB, TEXT)
 
 
 def cfpb() -> None:
-    """Complaints with the same narrative count as one person."""
-    inputs = ["narrative", "company", "state", "tags", "received"]
-    variants = {
-        "All five": (inputs, TEXT),
-        "`narrative`": (inputs[:1], TEXT),
-        "All five, no encoder": (inputs, {}),
-    }
-    Study("cfpb", _manifest("cfpb", "narrative"), "product", inputs, TEXT).scores("cfpb: product", variants)
+    variants = {"All five": (CFPB, TEXT), "`narrative`": (CFPB[:1], TEXT), "All five, no encoder": (CFPB, {})}
+    _cfpb().scores("cfpb: product", variants)
+
+
+def constants() -> None:
+    """The ridge's two constants, in turn. Each takes the value with the highest mean AUC, or the lower of equals."""
+    scans, complaints, x_rays = (study().never_held_out() for study in (_medpix, _cfpb, _chest))
+    encoded = [(study, study.encoders) for study in (scans, complaints, x_rays)]
+    strength = _best("STRENGTH", (1.0, 10.0, 100.0), encoded)
+    with mock.patch.object(joined, "STRENGTH", strength):
+        _best("WORD_FLOOR", (0.01, 0.1, 1.0, 10.0), [(scans, {}), (complaints, {})])
+
+
+def _best(constant: str, values: Sequence[float], studies: Sequence[tuple[Study, dict]]) -> float:
+    aucs = np.empty((len(values), len(studies), SPLITS))
+    for (column, (study, settings)), split in product(enumerate(studies), range(SPLITS)):
+        with scratch() as folder:
+            untrained = study.project(
+                folder / "untrained", study.sites(SPLITS + split), study.inputs, settings
+            )
+            for row, value in enumerate(values):
+                with mock.patch.object(joined, constant, value):
+                    project = Project(shutil.copytree(untrained.folder, folder / str(value)))
+                    aucs[row, column, split] = project.train().holdout.auc
+    names = [f"{study.name}, {study.rows['person'].n_unique():,} people" for study, _ in studies]
+    lines = [
+        [value, *(f"{auc:.4f}" for auc in (*own, own.mean()))]
+        for value, own in zip(values, aucs.mean(2), strict=True)
+    ]
+    best = values[aucs.mean((1, 2)).argmax()]
+    table(f"Macro AUC by {constant}, which is best at {best:g}", ["Value", *names, "Mean"], lines)
+    return best
 
 
 def odir() -> None:
@@ -232,4 +278,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    run(medpix, chest, cfpb, odir, shapley, erasing, encoding, memory)
+    run(constants, medpix, chest, cfpb, odir, shapley, erasing, encoding, memory)

@@ -13,8 +13,11 @@ from unfed.runtime.tensors import Array
 # A column's place on the grid is rounded to this many parts of an octave. Its products are then exact in
 # 32 bits after the point, so that these very large sums nearly always fit in one word.
 _PLACES = 2.0**16
-# By part: how much harder its weights are held in than a column's, and its floor as a share of its mean variance.
-_HELD_IN = {"filters": (10.0, 0.01), "encoder": (10.0, 0.01), "words": (10.0, 1.0)}
+# Both are chosen by `benchmarks/inputs.py constants`.
+STRENGTH = 10.0
+"""How many times stronger the ridge is on an image's or a text's features than on a column."""
+WORD_FLOOR = 1.0
+"""`floor`, for hashed words. Most are rare, and would otherwise be held in by next to nothing."""
 _LEAST_VARIANCE = 1e-6
 
 
@@ -66,9 +69,9 @@ class Joined(FixedFeatures):
             variances = (squares[own] / means[own[-1]] - level**2).clip(min=0)
             for part, place in parts.items():
                 inside = (positions[own] >= place.start) & (positions[own] < place.stop)
-                strength, floor = _HELD_IN[part]
+                floor = WORD_FLOOR if part == "words" else self.floor
                 least = floor * variances[inside].sum() / (place.stop - place.start) + _LEAST_VARIANCE
-                penalty[own[inside], own[inside]] = strength * (variances[inside] + least)
+                penalty[own[inside], own[inside]] = STRENGTH * (variances[inside] + least)
             # So that the input's effect is zero on average, as a missing one's is, even if none was ever missing.
             whole = slice(own[0], own[-1] + 1)
             penalty[whole, whole] += np.outer(level, level)
