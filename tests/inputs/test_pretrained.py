@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from inputs.cases import Operators, cache_file, cached, study
 from made_up import data_file
 from PIL import Image
+from safetensors.torch import load_file
 
 from unfed import InputError, Project, RefusedError
 from unfed.config.schema import Pin
@@ -143,6 +145,40 @@ def test_pickled_weights_missing_weights_and_remote_code_are_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        pins.pin("image", str(tmp_path))
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation_internal"])
+def test_a_kernel_that_the_configuration_names_is_not_fetched(tmp_path, monkeypatch, key):
+    config = transformers.ViTConfig(
+        hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4, image_size=32
+    )
+    tiny_resnet(tmp_path)  # for its preprocessing
+    transformers.ViTModel(config).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config.to_dict() | {key: "kernels-community/any"}))
+    fetch = Mock(side_effect=ValueError("it fetches code"))
+    monkeypatch.setattr("transformers.modeling_utils.lazy_import_flash_attention", fetch)
+    assert pins.pin("image", str(tmp_path)).width == 8
+    fetch.assert_not_called()
+
+
+@pytest.mark.parametrize("way", ["index", "configuration", "adapter", "quantized"])
+def test_no_file_can_lead_to_weights_outside_the_pin(tmp_path, way):
+    config = json.loads(Path(tiny_resnet(tmp_path), "config.json").read_text())
+    torch.save(weights := load_file(tmp_path / "model.safetensors"), tmp_path / "adapter_model.bin")
+    if way == "index":
+        (tmp_path / "model.safetensors").rename(tmp_path / "model-unused.safetensors")
+    name, content = {
+        "index": (
+            "model.safetensors.index.json",
+            {"metadata": {}, "weight_map": dict.fromkeys(weights, "adapter_model.bin")},
+        ),
+        "configuration": ("config.json", config | {"transformers_weights": "adapter_model.bin"}),
+        "adapter": ("adapter_config.json", {}),
+        "quantized": ("config.json", config | {"quantization_config": {"quant_method": "any"}}),
+    }[way]
+    (tmp_path / name).write_text(json.dumps(content))
+    with pytest.raises(InputError, match="plain weights"):
         pins.pin("image", str(tmp_path))
 
 

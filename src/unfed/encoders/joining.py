@@ -122,7 +122,7 @@ class _Encoding:
 
             encoder = hashed_words
         alone = pinned()(encoder)
-        self._in_pieces(lambda some: [*in_threads(alone, [items[at] for at in some], cores())], progress)
+        self._in_pieces(lambda chosen: [*in_threads(alone, [items[at] for at in chosen], cores())], progress)
         return []
 
     def _images(
@@ -142,7 +142,7 @@ class _Encoding:
             pixels = torch.from_numpy(fit_within(picture, _FILTER_SIDE)).permute(2, 0, 1)[None] / 255
             return np.concatenate([filters(pixels)[0].numpy(), *([encoder(picture)] if encoder else [])])
 
-        self._in_pieces(lambda some: each_picture(images, some, schema, scale, encode), progress)
+        self._in_pieces(lambda chosen: each_picture(images, chosen, schema, scale, encode), progress)
         try:
             notes = [*(images.notes if isinstance(images, ImageFiles) else ()), *scale.check(images.file)]
         except InputError:

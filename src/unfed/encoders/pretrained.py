@@ -5,6 +5,7 @@ on its neighbours, and erasing one row would change another.
 """
 
 import json
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,12 +20,15 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils import logging
 
+from unfed.config.schema import ENCODER_FILE
 from unfed.data.images.pixels import fit_within
 from unfed.encoders.sizing import unit_size
 from unfed.errors import InputError
 from unfed.runtime.tensors import Array
 
 _SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+# A configuration may name a kernel on the Hub, which is fetched and run whatever `trust_remote_code` says.
+_BUILT_IN_KERNELS: dict[str, Any] = {"attn_implementation": None, "experts_implementation": None}
 _MOST_TOKENS = 512
 
 
@@ -82,14 +86,20 @@ def _pooled(states: Tensor, pooling: str) -> Array:
 
 
 def _settings(file: Path) -> dict[str, Any]:
-    """Those of a sentence-transformers model. Other models have none."""
+    """Empty if the model has no such file."""
     return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def _load(folder: Path, tower: str) -> nn.Module:
     """`tower` is the half to take of a model for both images and texts."""
+    _require_plain_weights(folder)
     whole, loading = AutoModel.from_pretrained(
-        folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **_SAFELY
+        folder,
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **_SAFELY,
+        **_BUILT_IN_KERNELS,
     )
     # Weights that the files lack are drawn at random. A pooler's do no harm, as its output is not used.
     if lacking := [name for name in loading["missing_keys"] if "pooler" not in name]:
@@ -101,6 +111,19 @@ def _load(folder: Path, tower: str) -> nn.Module:
                 if type(layer) is nn.Linear:
                     setattr(parent, name, _PackedLinear(layer))
     return model
+
+
+def _require_plain_weights(folder: Path) -> None:
+    """Despite `use_safetensors`, each of these can lead `transformers` to a pickle or to code, outside the pin."""
+    shards = _settings(folder / "model.safetensors.index.json").get("weight_map", {}).values()
+    if (
+        not all(shard.endswith(".safetensors") and re.fullmatch(ENCODER_FILE, shard) for shard in shards)
+        or _settings(folder / "config.json").keys() & {"transformers_weights", "quantization_config"}
+        or (folder / "adapter_config.json").exists()
+    ):
+        raise InputError(
+            "it needs more than plain weights in model*.safetensors, such as an adapter or a quantizer"
+        )
 
 
 class _PackedLinear(nn.Module):
