@@ -246,6 +246,37 @@ def test_stock_phrases_among_rarer_ones_are_a_text_and_a_leaking_category_shows(
         assert [score.name for score in input_scores.measure(session).alone if score.may_leak] == ["code"]
 
 
+def test_a_few_stock_phrases_among_many_rare_ones_are_a_text(tmp_path):
+    rows = pl.read_csv(file := cases(tmp_path, "a", 60))
+    phrases = {
+        name: pl.Series([f"finding {at % 4 if at < stock else at}" for at in range(60)])
+        for name, stock in {"phrase": 40, "unit": 56}.items()
+    }
+    rows.with_columns(**phrases).write_csv(file)
+    data = Project.init(tmp_path / "p", {"a": file}, inputs=[*phrases]).settings.data
+    assert (data.texts, [*data.categories]) == (("phrase",), ["unit"])
+
+
+@pytest.mark.parametrize("cell", ["elsewhere/IM{:05}", "series\\{}\\", "notes/{}.txt"])
+def test_paths_that_lead_to_no_image_are_not_learned_as_words(tmp_path, cell):
+    rows = pl.read_csv(file := cases(tmp_path, "a", 28))
+    days = [f"{day}/Jan/2020" for day in range(1, 29)]
+    rows.with_columns(scan=pl.Series(map(cell.format, range(28))), seen=pl.Series(days)).write_csv(file)
+    with pytest.raises(InputError, match=r"'scan' holds paths, but they lead to no image"):
+        Project.init(tmp_path / "p", {"a": file}, inputs=("scan", "age"))
+    stated = Project.init(
+        tmp_path / "p", {"a": file}, inputs=("scan", "seen"), settings={"data.texts": ["scan"]}
+    )
+    assert stated.settings.data.texts[0] == "scan"
+
+
+def test_a_folder_in_place_of_an_image_is_called_one(tmp_path):
+    file = cases(tmp_path, "a", 28)
+    file.write_text(file.read_text().replace("a/0.png", "a"))
+    with pytest.raises(InputError, match="row 2, column 'scan': the image is a folder"):
+        Project.init(tmp_path / "p", {"a": file}, inputs=("scan", "age"))
+
+
 def test_trees_take_named_columns_and_sit_out_of_a_comparison_on_texts(tmp_path):
     made = study(tmp_path / "p", sites="a", inputs=("age", "sex"), model__kind="trees", training__rounds=1)
     made.train()

@@ -47,6 +47,8 @@ def opened(path: Path, place: str) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError as error:
         raise InputError(f"{place} does not exist. Paths count from the folder of the list.") from error
+    except IsADirectoryError as error:
+        raise InputError(f"{place} is a folder. Give each of its images a row of its own.") from error
     except PermissionError as error:
         raise InputError(f"{place} may not be read by this user. Change its permissions.") from error
     except Image.DecompressionBombError as error:

@@ -6,7 +6,8 @@ from unfed.data.schema.columns import ColumnUse, judge
 from unfed.data.schema.profile import ColumnProfile
 from unfed.errors import InputError
 
-_MANY_PHRASES, _RARE_SHARE = 10, 0.02
+# With more stock phrases than this, the largest share of rarer cells that a category may have.
+_RARE_SHARE_BY_PHRASES = {10: 0.02, 2: 0.2}
 
 
 def judge_named(name: str, by_site: Mapping[str, ColumnProfile]) -> ColumnUse:
@@ -32,6 +33,9 @@ def judge_named(name: str, by_site: Mapping[str, ColumnProfile]) -> ColumnUse:
 
 def _are_phrases(common: Sequence[str], columns: Collection[ColumnProfile]) -> bool:
     """Short reports repeat stock phrases. Read as categories, those that say something else would count as missing."""
-    several_words = 2 * sum(" " in value for value in common) > len(common) > _MANY_PHRASES
+    several_words = 2 * sum(" " in value for value in common) > len(common)
     covered = sum(sum(column.categories.values()) for column in columns)
-    return several_words and covered < (1 - _RARE_SHARE) * sum(column.filled for column in columns)
+    rare = 1 - covered / sum(column.filled for column in columns)
+    return several_words and any(
+        len(common) > phrases and rare > share for phrases, share in _RARE_SHARE_BY_PHRASES.items()
+    )
