@@ -226,6 +226,21 @@ def test_several_labels_are_learned_from_several_inputs(tmp_path):
         assert [score.name for score in input_scores.measure(session).alone] == ["report", "age"]
 
 
+def test_a_text_that_gives_away_one_label_of_several_may_leak(tmp_path):
+    rows = pl.read_csv(file := cases(tmp_path, "a", 120))
+    chance = pl.Series(np.random.default_rng(0).random(120) < 0.5)
+    rows.with_columns(told=pl.col("label") == "c1", chance=chance).drop_nulls("report").write_csv(file)
+    settings = {"model.kind": "closed-form"}
+    made = Project.init(
+        tmp_path / "p", {"a": file}, label=["told", "chance"], inputs=("report", "age"), settings=settings
+    )
+    made.train()
+    with made._query() as session:
+        [leaking] = [score for score in input_scores.measure(session).alone if score.may_leak]
+    assert leaking.name == "report"
+    assert leaking.figures.auc < 0.9
+
+
 def test_a_split_moves_every_column_of_paths(tmp_path):
     rows = pl.read_csv(file := cases(tmp_path, "a"))
     rows.with_columns(other=pl.col("scan").reverse()).write_csv(file)
@@ -244,6 +259,37 @@ def test_stock_phrases_among_rarer_ones_are_a_text_and_a_leaking_category_shows(
     made.train()
     with made._query() as session:
         assert [score.name for score in input_scores.measure(session).alone if score.may_leak] == ["code"]
+
+
+def test_a_few_stock_phrases_among_many_rare_ones_are_a_text(tmp_path):
+    rows = pl.read_csv(file := cases(tmp_path, "a", 60))
+    phrases = {
+        name: pl.Series([f"finding {at % 4 if at < stock else at}" for at in range(60)])
+        for name, stock in {"phrase": 40, "unit": 56}.items()
+    }
+    rows.with_columns(**phrases).write_csv(file)
+    data = Project.init(tmp_path / "p", {"a": file}, inputs=[*phrases]).settings.data
+    assert (data.texts, [*data.categories]) == (("phrase",), ["unit"])
+
+
+@pytest.mark.parametrize("cell", ["elsewhere/IM{:05}", "series\\{}\\", "notes/{}.txt"])
+def test_paths_that_lead_to_no_image_are_not_learned_as_words(tmp_path, cell):
+    rows = pl.read_csv(file := cases(tmp_path, "a", 28))
+    days = [f"{day}/Jan/2020" for day in range(1, 29)]
+    rows.with_columns(scan=pl.Series(map(cell.format, range(28))), seen=pl.Series(days)).write_csv(file)
+    with pytest.raises(InputError, match=r"'scan' holds paths, but they lead to no image"):
+        Project.init(tmp_path / "p", {"a": file}, inputs=("scan", "age"))
+    stated = Project.init(
+        tmp_path / "p", {"a": file}, inputs=("scan", "seen"), settings={"data.texts": ["scan"]}
+    )
+    assert stated.settings.data.texts[0] == "scan"
+
+
+def test_a_folder_in_place_of_an_image_is_called_one(tmp_path):
+    file = cases(tmp_path, "a", 28)
+    file.write_text(file.read_text().replace("a/0.png", "a"))
+    with pytest.raises(InputError, match="row 2, column 'scan': the image is a folder"):
+        Project.init(tmp_path / "p", {"a": file}, inputs=("scan", "age"))
 
 
 def test_trees_take_named_columns_and_sit_out_of_a_comparison_on_texts(tmp_path):

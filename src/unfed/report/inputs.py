@@ -29,7 +29,9 @@ class InputScore:
 
     @property
     def may_leak(self) -> bool:
-        return self.kind not in ("image", "columns") and (self.figures.auc or 0) >= _SUSPICIOUS
+        """Among several labels, the mean would hide the one that a text gives away."""
+        aucs = (figures.auc or 0 for figures in (self.figures, *(self.figures.labels or {}).values()))
+        return self.kind not in ("image", "columns") and max(aucs) >= _SUSPICIOUS
 
 
 @dataclass(frozen=True)
