@@ -7,16 +7,20 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from made_up import data_file, id_list, image_project, project, same, table
+from made_up import data_file, describing, id_list, image_project, project, same, table, write
 
 from unfed import InputError, Project, RefusedError
 from unfed.families.closed_form.private.tasks import NoisyStatistics
 from unfed.families.neural.tasks import PrivateTrain
 from unfed.federation.local import LocalEngine
+from unfed.protocol import wire
 from unfed.protocol.masking import Offer
 from unfed.protocol.messages import SiteStatus
+from unfed.protocol.view import plan_of
+from unfed.site.gate import Gate
 from unfed.site.handlers import HANDLERS
 from unfed.site.privacy import policy
+from unfed.site.site import SiteSetup
 from unfed.site.state.folder import SiteFolder, from_tensor
 
 KINDS = ["mlp", "closed-form"]
@@ -100,6 +104,7 @@ def test_closed_form_erases_sites_and_classes_for_free_and_a_person_at_their_own
     assert "Privacy" in made.report().path.read_text()
     made.forget(ids=id_list(tmp_path, frames["b"].filter(pl.col("label") == "c0")["person"][:1]))
     assert runs(made) == [1, 2, 1]
+    assert made.forget(sites="b").details["privacy"]["epsilon"] == made.train().privacy.epsilon > 7.9
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -259,6 +264,50 @@ def test_a_plan_can_not_be_changed_dropped_or_added_later(tmp_path):
     assert made.evaluate(table("fresh")).pooled.auc > 0.85 and runs(made) == [1, 1, 1]
     with pytest.raises((RefusedError, InputError), match="described without noise"):
         project(tmp_path / "q").train(settings={"privacy.epsilon": 8})
+
+
+def test_a_site_that_has_lost_its_budget_gets_no_new_one_and_blocks_no_erasure(tmp_path):
+    made = private(tmp_path / "p")
+    made.train()
+    (made.folder / "state" / "sites" / "c" / "budget.safetensors").unlink()
+    with pytest.raises(RefusedError, match="no privacy budget"):
+        _ = Project(made.folder).understood
+    with pytest.raises(InputError, match=r"(?s)Site c .*no privacy budget.*--accept-missing"):
+        made.forget(ids=person(tmp_path, "a", 1))
+    assert made.forget(ids=person(tmp_path, "a", 1), accept_missing=True).method == "retrain"
+    assert made.forget(sites="b", method="retire").exact
+
+
+def test_a_site_that_never_trained_leaves_for_free_and_an_erased_one_can_not_return(tmp_path):
+    made = private(tmp_path / "p", privacy__runs=1)
+    made.train()
+    made.join(write(tmp_path / "late", {"d": table("d", 1500)}))
+    assert "nothing of d yet" in " ".join(made.train().notes)
+    assert made.forget(sites="d").method == "standby" and made.train().holdout.auc > 0.8
+    with pytest.raises((RefusedError, InputError), match="erased"):
+        made.join(write(tmp_path / "again", {"z": table("d", 1500)}))
+
+
+def test_the_way_of_reading_is_fixed_and_a_rare_label_or_a_row_of_data_shows_nowhere(tmp_path):
+    frames = {site: table(site, 1500) for site in "ab"}
+    frames["a"][7, "label"] = "rare"
+    made = private(tmp_path / "p", frames=frames)
+    assert made.train().holdout.auc > 0.8
+    settings = made.folder / "unfed.toml"
+    settings.write_text(settings.read_text().replace("[data]", '[data]\nmissing = ["0.5"]'))
+    with pytest.raises(InputError, match=r"data\.missing is fixed"):
+        made.train()
+
+    setup = SiteSetup("a", data_file(made, "a"), tmp_path / "own", independent=True, max_epsilon=8)
+    cells = [*map(str, frames["a"].row(0))]
+    asked = replace(describing(label=cells[-1], id=cells[0]), privacy=plan_of(made.settings))
+    reply = wire.decode(Gate(setup, tmp_path / "log", tmp_path / "erased").answer(wire.encode(asked)))
+    assert isinstance(reply, RefusedError) and "has no column" in str(reply)
+
+
+def test_too_few_people_are_told_so(tmp_path):
+    with pytest.raises(RefusedError, match="too few people"):
+        private(tmp_path / "p", frames={"a": table("a", 150)}, privacy__epsilon=1)
 
 
 def test_an_operator_caps_the_budget(tmp_path):

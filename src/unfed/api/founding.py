@@ -21,7 +21,7 @@ from unfed.coordinator.reentry import check_sites
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import survey
 from unfed.data.holdout import without_holdout_column
-from unfed.data.schema.agree import Agreement, agree, changes_on_joining, check_fits
+from unfed.data.schema.agree import NOISY, Agreement, agree, changes_on_joining, check_fits
 from unfed.data.schema.agree_images import stated_range
 from unfed.data.schema.classes import gather_profiles
 from unfed.data.schema.positive import agreed_positive
@@ -124,6 +124,12 @@ def join(opener: Opener, sites: Mapping[str, Any]) -> Understood:
             settled = schema.sites | {site: profile.conventions for site, profile in profiles.items()}
             view = replace(session.view(), schema=schema.model_copy(update={"sites": settled}))
             require_usable(session, survey(session, view, paths), paths)
+        if session.settings.privacy.epsilon is not None:  # the other notes would be about noise
+            notes = [
+                NOISY,
+                *["Only `unfed refresh`, which costs a run, brings it into a network."]
+                * session.family.incremental,
+            ]
         if opener.deployed and state.tokens("pending", "committed", "done"):
             notes.append(
                 "People were erased before this site joined, and only the sites of that time know who. "
@@ -166,15 +172,17 @@ def understand(opener: Opener) -> Understood:
         draft = schema.model_copy(
             update={"classes": tuple(session.book.classes_of), "pixel_range": stated_range(schema)}
         )
-        profiles = gather_profiles(partial(_profiles, session.federation, session.settings, sites), draft)
+        profiles = gather_profiles(
+            partial(_profiles, session.federation, session.settings, sites, opens=False), draft
+        )
     agreement = agree(profiles, encode_images=bool(schema.images), size=(schema.height, schema.width))
     return _understood(schema, profiles, agreement)
 
 
 def _profiles(
-    federation: Federation, settings: Settings, sites: Iterable[str], draft: Schema
+    federation: Federation, settings: Settings, sites: Iterable[str], draft: Schema, *, opens: bool = True
 ) -> dict[str, Profile]:
-    return federation.each(dict.fromkeys(sites, Describe(draft, plan_of(settings))), everyone=True)
+    return federation.each(dict.fromkeys(sites, Describe(draft, plan_of(settings), opens)), everyone=True)
 
 
 def _check_readable(federation: Federation, settings: Settings, names: Sequence[str]) -> None:

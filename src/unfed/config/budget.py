@@ -52,9 +52,9 @@ class Spending:
     def statement(self) -> str:
         return (
             f"Privacy: {self}. All that a site has sent, before and after any erasure, is at most "
-            f"{math.exp(self.epsilon):,.3g} times as likely with any one of its people as without them, but for a "
-            "chance of δ; that does not hide who asked to be erased or what is true of people in general, and "
-            "someone at several sites pays at each."
+            f"{math.exp(self.epsilon):,.3g} times as likely with any one person (or row, if there are no ids) as "
+            "without, but for a chance of δ; that does not hide who asked to be erased or what is true of people in "
+            "general, and someone at several sites pays at each."
         )
 
 

@@ -38,6 +38,8 @@ class Cohort:
     incomplete: bool = False
     """Whether a member is missing, and the others do not allow sums without it."""
     decision: DecisionRule = field(default_factory=DecisionRule)
+    spent: float = 0.0
+    """The most ε that the ledger has of any site, erased ones included."""
     journal: list[Event] = field(default_factory=list)
     """What has happened and is not yet in the ledger."""
     _known: dict[Hashable, Any] = field(default_factory=dict)
@@ -49,7 +51,9 @@ class Cohort:
     @property
     def offers(self) -> tuple[str, ...]:
         """What methods and audits can work on. Under differential privacy, all that reads rows would cost a run."""
-        return self.family.offers if self.view.privacy is None else ()
+        return tuple(
+            offer for offer in self.family.offers if self.view.privacy is None or offer == "standbys"
+        )
 
     @cached_property
     def sites(self) -> tuple[str, ...]:

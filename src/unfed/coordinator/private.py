@@ -52,7 +52,7 @@ def spending(cohort: Cohort) -> Spending:
     spent = [status.spent for status in statuses.values() if status.spent is not None]
     runs = max((one.runs for one in spent), default=0)
     return Spending(
-        max((one.epsilon for one in spent), default=0.0), plan.epsilon, plan.delta, plan.runs - runs
+        max([cohort.spent, *(one.epsilon for one in spent)]), plan.epsilon, plan.delta, plan.runs - runs
     )
 
 

@@ -48,7 +48,13 @@ def cohort_of(
     has_test_set = session.settings.test is not None and problem_with_test_set(session, view) is None
     offline = tuple(site for site, status in statuses.items() if status.offline)
     cohort = Cohort(session.federation, view, tuple(classes), usable, has_test_set, session.progress, offline)
-    return replace(cohort, incomplete=incomplete(session, view, usable), decision=session.decision)
+    details = session.state.version.details if session.state.version else {}
+    return replace(
+        cohort,
+        spent=details.get("privacy", {}).get("epsilon", 0.0),
+        incomplete=incomplete(session, view, usable),
+        decision=session.decision,
+    )
 
 
 def incomplete(session: Session, view: View, present: Collection[str]) -> bool:
@@ -80,7 +86,7 @@ def objection(status: SiteStatus, state: State) -> str | None:
         )
     if (doubt := status.doubt) is None:
         return None
-    rows = f"{doubt.rows:,} new row(s), first data row {doubt.first_row:,},"
+    rows = f"{doubt.rows:,} new row(s), first data row {doubt.first_row:,}," if doubt.rows else "new rows"
     if doubt.same_id:
         return f"It has {rows} with an id that was erased at another site. {HOW_IDS_ARE_MEANT}"
     return (

@@ -40,7 +40,8 @@ def open_context(session: Session, scope: Scope, accept: Accept) -> tuple[Contex
     cohort = cohort_of(session, view, statuses, session.book.without(scope.classes).classes)
 
     def open_standby(stored: Stored) -> Lane:
-        return Lane(MAIN, session.load(stored), sites=set(stored.sites))
+        details = dict(version.details) if stored == version.model else {}
+        return Lane(MAIN, session.load(stored), sites=set(stored.sites), details=details)
 
     ready = untouched_by(scope, session)
     context = Context(

@@ -20,6 +20,8 @@ def named(name: str, context: Context) -> Method:
 
 def choose(name: str, context: Context, training_seconds: float) -> tuple[Method, str]:
     if context.cohort.view.privacy is not None and name == "auto":
+        if not context.untouched.retired and METHODS["standby"].lacks(context) is None:
+            return METHODS["standby"], "The model never saw this site's data."
         if context.untouched.retired or not private.can_run(context.cohort):
             return METHODS[
                 "retire"

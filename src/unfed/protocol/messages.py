@@ -25,6 +25,8 @@ class Describe(Task[Profile]):
     draft: Schema
     """What is settled already: the label and id columns, and how files spell things."""
     privacy: Plan | None = None
+    opens: bool = True
+    """Whether the site is new to the project, and so may begin a privacy budget."""
     discloses = Disclosure.PROFILE
 
 
@@ -33,6 +35,7 @@ class Doubt:
     """New rows that may be an erased person's."""
 
     rows: int
+    """0 where they may not be counted."""
     first_row: int
     same_id: bool
     """Whether their id is the very one that was erased at another site, and not just near an erased one."""

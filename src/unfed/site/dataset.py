@@ -152,7 +152,8 @@ class VisibleRows:
             self.present[untrained] = False
             return  # a label that is no class was never trained on, so it can't stand in the way
 
-        for code in unknown:
+        # Under differential privacy such rows sit out, since an error would show that somebody has that label.
+        for code in unknown if view.privacy is None or dataset.never_trains else ():
             label = records.label_names[code]
             if len(rows := np.flatnonzero(rows_with(records.labels, [code]) & ~absent & ~self.forgotten)):
                 # A label that few people have may be a stray note about one of them.
@@ -202,7 +203,8 @@ class VisibleRows:
         records = dataset.records
         labels, names = without_labels(records.labels[kept], records.label_names, self.view.erased_labels)
         # A label that is no class may be a stray note about a person.
-        names = tuple(name if label_key(name) in self._by_key else "" for name in names)
+        # Under differential privacy it is kept, or making it a class would show as a change of data.
+        names = tuple(name if self.view.privacy or label_key(name) in self._by_key else "" for name in names)
         dataset.state.save_manifest(
             TrainingManifest(dataset.keyed_row_hashes()[kept], labels, names, people, former), refresh
         )

@@ -62,6 +62,8 @@ class Gate:
         erases_it = isinstance(task, Purge) and task.erased
         if self._erased.exists() and not erases_it:
             raise RefusedError("It was erased, and takes no more tasks.")
+        if erases_it:  # first, or a crash could leave a site with no state that still takes tasks
+            self._erased.touch()
         [reply] = serve([(self._guard, task)])
         if isinstance(reply, SiteStatus) and reply.problem is not None:
             if not self._guard.unnamed_labels - set(map(label_digest, task.view.classes_of)):
@@ -77,8 +79,6 @@ class Gate:
         shown = reply.shown if isinstance(reply, Masked) else reply
         if isinstance(shown, Contribution) and shown.signatures:
             entry["signatures"] = [*shown.signatures.values()]
-        if erases_it:
-            self._erased.touch()
         return reply
 
 

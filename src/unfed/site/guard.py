@@ -94,11 +94,11 @@ class Guard:
             holdout = schema.model_dump(include={"holdout_column", "holdout_after"})
             if any(value != agreed.get(key) for key, value in holdout.items()):
                 raise RefusedError("It agreed to another holdout, and keeps to it.")
-        elif asked != self._passed and not private:  # that check has no noise
-            self._check_label(schema)
+        elif asked != self._passed:
+            self._check_label(schema, private=private)
             self._passed = asked
 
-    def _check_label(self, asked: Schema) -> None:
+    def _check_label(self, asked: Schema, *, private: bool) -> None:
         """Refuse a label whose values tell rows apart.
 
         Nothing that the task says helps to read the file. Its mapping could make ids look like classes, and
@@ -113,7 +113,9 @@ class Guard:
         for role, name in (*(("label", name) for name in asked.label_sources), ("id", asked.id)):
             if name and not table.has(name):
                 raise RefusedError(f"It has no column {name!r}. Is --{role} right?")
-        if not setup.label_columns:
+        if not (
+            setup.label_columns or private
+        ):  # this check has no noise, and noisy counts name nothing rare
             for name in asked.label_sources or [guess_label(table.names, table.file)]:
                 label_guard.check_shared(table.column(name), asked.label_separator, plain, setup.min_group)
 

@@ -284,12 +284,21 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
         notes.append(
             f"Site {site} missed {len(rounds)} of these rounds. A retrain leaves it out of the same ones."
         )
+    if cohort.view.privacy and (unseen := sorted({*cohort.sites} - {*session.version.model.sites})):
+        notes.append(
+            f"The model has nothing of {', '.join(unseen)} yet. `unfed refresh` costs a run, and mends that."
+        )
     if cohort.offline:
         notes.append(f"The figures leave out {', '.join(cohort.offline)}, which did not answer.")
     if waiting := [site for site, status in cohort.statuses.items() if status.waiting_people]:
         notes.append(f"People wait to be erased at {', '.join(waiting)}. Run `unfed forget DIR --waiting`.")
     refusing = cohort.federation.refusing(Permission.STANDBYS, cohort.statuses)
-    if refusing and session.settings.erasure.standbys and "standbys" in cohort.offers:
+    if (
+        refusing
+        and session.settings.erasure.standbys
+        and "standbys" in cohort.offers
+        and cohort.view.privacy is None
+    ):
         notes.append(
             f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
         )

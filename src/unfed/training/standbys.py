@@ -24,7 +24,7 @@ def can_replay(session: Session, cohort: Cohort) -> bool:
 def wanted(session: Session, cohort: Cohort, members: Sequence[str]) -> list[str]:
     """The sites that are to have a standby."""
     setting = session.settings.erasure.standbys
-    if "standbys" not in cohort.offers or not agreed(cohort):
+    if "standbys" not in cohort.offers or cohort.view.privacy is not None or not agreed(cohort):
         return []
     cheap = cohort.family.cheap_lanes(cohort.classes, _MOST_WEIGHTS) and len(members) <= _MOST_SITES
     if not (cheap if setting == "auto" else setting):

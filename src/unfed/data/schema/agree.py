@@ -20,8 +20,8 @@ from unfed.data.schema.profile import INHERITED, ColumnProfile, Profile
 from unfed.errors import InputError, unknown
 
 NOISY = (
-    "All counts are of people, and have noise. A label or category that few have is not named: declare any that "
-    "matter, with --set data.classes or data.categories."
+    "All counts are of people, and have noise. A category that few have counts as missing, and rows with such a label "
+    "sit out. Declare any that matter, with --set data.classes or data.categories."
 )
 _KINDS = {"table": "a table", "images": "images"}
 
@@ -49,6 +49,11 @@ def agree(
     for site, profile in profiles.items():
         if profile.kind != first.kind:
             raise InputError(f"{first_site} holds {_KINDS[first.kind]}, but {site} {_KINDS[profile.kind]}.")
+    if first.noise and len({label for profile in profiles.values() for label in profile.label_counts}) < 2:
+        raise InputError(
+            "Fewer than two labels stand out of the noise. Declare them with --set data.classes, raise "
+            "privacy.epsilon, or check --label."
+        )
     classes, synonyms = agree_on_classes(profiles)
     label = _shared_name({site: profile.label for site, profile in profiles.items()}, "label")
     id = _shared_name({site: profile.id for site, profile in profiles.items()}, "id")

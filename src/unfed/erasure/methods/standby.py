@@ -7,7 +7,7 @@ from unfed.erasure.toolkit import needs
 def promote(context: Context) -> Outcome:
     assert context.open_standby is not None
     lane = context.open_standby()
-    return Outcome(lane.trained(), lane=lane)
+    return Outcome(lane.trained(), details=lane.details, lane=lane)
 
 
 METHOD = Method(

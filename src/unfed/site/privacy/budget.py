@@ -1,6 +1,7 @@
 """A site's lifetime budget. A reply is charged on disk before it leaves, and no purge gives anything back."""
 
 import hmac
+import json
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +21,10 @@ from unfed.site.state.folder import SiteFolder, from_tensor, to_tensor
 
 Release = Literal["round", "statistics", "validation", "holdout"]
 _FILE, _TRAINING = "budget", ("round", "statistics")
+NO_BUDGET = (
+    "It has no privacy budget on record: its columns were described without noise, or its own state is lost. Give "
+    "privacy.epsilon to `unfed init` of a new project. A site that has lost its record can't train again."
+)
 
 
 class Budget:
@@ -43,6 +48,17 @@ class Budget:
 
     def counts(self, plan: Plan) -> dict[str, Any]:
         return dict(self._load(plan)["counts"])
+
+    def hold_reading(self, plan: Plan, reading: dict[str, Any], *, fix: bool) -> None:
+        """Refuse another way to read the file than the one on record. With `fix`, the first goes on record."""
+        record = self._load(plan)
+        if (agreed := record.get("reading")) is None:
+            if fix:
+                self._save(record | {"reading": reading})
+        elif changed := [key for key in agreed if json.dumps(reading.get(key)) != json.dumps(agreed[key])]:
+            raise RefusedError(
+                f"Under privacy.epsilon, data.{changed[0]} is fixed once training begins. Put it back."
+            )
 
     def spent(self, visible: VisibleRows | None, plan: Plan, *, free: bool) -> Spent:
         """`free` says that training on these rows would need no new run."""
@@ -90,10 +106,7 @@ class Budget:
 
     def _load(self, plan: Plan) -> dict[str, Any]:
         if (tensors := self._folder.read(_FILE)) is None:
-            raise RefusedError(
-                "It has no privacy budget on record: its columns were described without noise, or its own state is "
-                "lost. Give privacy.epsilon to `unfed init` of a new project, or restore that state."
-            )
+            raise RefusedError(NO_BUDGET)
         record = dict(from_tensor(tensors["json"]))
         if record["limit"] != [plan.epsilon, plan.delta]:
             epsilon, delta = record["limit"]

@@ -38,6 +38,8 @@ def noisy_counts(dataset: Dataset, draft: Schema, plan: Plan, noise: Noise) -> d
     assert labels is not None
     numbered = np.zeros(len(labels), np.int64) if ids is None else ids.rank("dense").fill_null(0).to_numpy()
     rows = People(numbered).one_row_each(noise)
+    if ids is not None and not draft.train_without_id:  # such rows never train, and may all be one person's
+        rows = rows[numbered[rows] > 0]
     columns = {LABEL: labels}
     if isinstance(table := dataset.examples, Table):
         skipped = {column_key(name) for name in (draft.id, *draft.exclude) if name}
@@ -77,7 +79,14 @@ def noisy_counts(dataset: Dataset, draft: Schema, plan: Plan, noise: Noise) -> d
         np.array([len(rows), np.sign(commas).sum(), np.sign(days_first).sum()])
     )
     votes = {"comma": comma_votes, "day first": day_votes}
-    return {"id": draft.id, "sigma": sigma, "people": max(1, people), "votes": votes, "columns": counted}
+    return {
+        "id": draft.id,
+        "sigma": sigma,
+        "threshold": threshold,
+        "people": max(1, people),
+        "votes": votes,
+        "columns": counted,
+    }
 
 
 def _value_counts(cells: pl.Series) -> pl.DataFrame:

@@ -5,11 +5,13 @@ from typing import Any
 
 from unfed.config.budget import Plan, objection_to_noise
 from unfed.errors import InputError, RefusedError
+from unfed.protocol import wire
 from unfed.protocol.entries import FindEntries, ListEntries
 from unfed.protocol.masking import AgreeKeys, Offer, OfferKey
 from unfed.protocol.messages import (
     CheckLists,
     Describe,
+    Doubt,
     Enrol,
     FindPeople,
     GetStatus,
@@ -20,15 +22,17 @@ from unfed.protocol.messages import (
     SiteStatus,
 )
 from unfed.protocol.tasks import DataTask, Task
-from unfed.protocol.view import TEST_SITE
+from unfed.protocol.view import TEST_SITE, View
+from unfed.runtime.tensors import digest
 from unfed.site.privacy import kept, profile
-from unfed.site.privacy.budget import Budget
+from unfed.site.privacy.budget import NO_BUDGET, Budget
 from unfed.site.site import Site
 
 # They are about requests to erase, which are declared public, or about keys. None reads a row's values.
 WITHOUT_DATA = (CheckLists, ListPeople, Purge, AgreeKeys)
 # Their replies are empty, are about a request, or are rebuilt in `release` from the noisy counts.
 CONTROL = (Describe, GetStatus, OfferKey, Enrol, KeepPersonalModel, FindPeople, FindEntries, ListEntries)
+_NOT_READING = {"ids", "exact_ids", "often_missing", "seldom_missing", "positive", "exclude"}
 
 
 def admit(site: Site, task: Task[Any]) -> None:
@@ -51,8 +55,29 @@ def admit(site: Site, task: Task[Any]) -> None:
     )
     if schema is not None and (objection := objection_to_noise(schema)) is not None:
         raise RefusedError(f"It refused the task: {objection}.")
-    if isinstance(task, DataTask):
-        profile.check_id(Budget(site.state.folder).counts(plan), task.view.schema)
+    budget = Budget(site.state.folder)
+    if (
+        isinstance(task, Describe)
+        and not budget.exists
+        and (not task.opens or site.state.manifest() is not None)
+    ):
+        raise RefusedError(NO_BUDGET)
+    if isinstance(task, DataTask) and (task.private or isinstance(task, Enrol)):
+        _hold_to_budget(site, task.view, plan, fix=True)
+    elif isinstance(task, OfferKey):
+        _hold_to_budget(site, task.view, plan, fix=False)
+
+
+def _hold_to_budget(site: Site, view: View, plan: Plan, *, fix: bool) -> None:
+    """Who is a person, what a row holds and which part it is in must not change under one budget."""
+    budget, schema = Budget(site.state.folder), view.schema.at(site.name)
+    profile.check_id(budget.counts(plan), schema)
+    # Left open, these would be settled from the rows, so that one person's could change everyone's.
+    if not (schema.pixel_range if schema.kind == "images" else schema.decimal and schema.date_order):
+        raise RefusedError(
+            "Under privacy.epsilon, the decimal mark and date order, or the pixel range, must be stated."
+        )
+    budget.hold_reading(plan, schema.model_dump(mode="json", exclude=_NOT_READING), fix=fix)
 
 
 def release(site: Site, task: Any, reply: object) -> object:
@@ -67,15 +92,22 @@ def release(site: Site, task: Any, reply: object) -> object:
         return Purged(reply.personal_model, reply.row_hashes and task.erased)
     if (plan := plan_in(task)) is None:
         return reply
-    if isinstance(reply, Offer):
-        return Offer(trains=site.name not in task.view.forgotten_sites, data=reply.data)
+    if isinstance(reply, Offer):  # its hash of the rows must not be comparable between two views
+        return Offer(
+            trains=site.name not in task.view.forgotten_sites,
+            data=digest(salt=reply.data + wire.digest(task.view).hex()),
+        )
     return _status(site, task, reply, plan) if isinstance(reply, SiteStatus) else reply
 
 
 def _status(site: Site, task: GetStatus, true: SiteStatus, plan: Plan) -> SiteStatus:
+    budget, view = Budget(site.state.folder), task.view
+    try:
+        _hold_to_budget(site, view, plan, fix=False)
+    except RefusedError as error:  # as a problem, it keeps this site out and holds up no erasure
+        return SiteStatus(problem=str(error))
     if true.problem is not None:
         return SiteStatus(problem=true.problem)
-    budget, view = Budget(site.state.folder), task.view
     try:
         visible = site.see(view)
     except InputError:  # its file is gone, along with all that it trained on
@@ -84,7 +116,8 @@ def _status(site: Site, task: GetStatus, true: SiteStatus, plan: Plan) -> SiteSt
     status = SiteStatus(
         changed=true.changed,
         unknown_lists=true.unknown_lists,
-        doubt=true.doubt,
+        doubt=true.doubt and Doubt(0, 0, true.doubt.same_id),
+        content_hash=true.content_hash and digest(salt=true.content_hash + site.state.folder.key.hex())[:16],
         waiting_people=true.waiting_people,
         consent=true.consent,
         spent=budget.spent(visible, plan, free=free),

@@ -22,6 +22,8 @@ from unfed.site.privacy.counting import LABEL, OTHER_KINDS, noisy_counts
 
 # In standard deviations of the noise. A smaller count is taken as none.
 _CLEAR = 4
+# So many times the count from which a value is named. With fewer people, two even classes could not both be.
+_THRESHOLDS = 2
 TRAINING_SHARE = 0.7
 
 
@@ -35,6 +37,11 @@ def describe(source: Source, given: Schema, plan: Plan, budget: Budget) -> Profi
         raise InputError(f"{dataset.examples.file} has no place for the id {draft.id!r}.")
     counts = budget.open(plan, lambda noise: noisy_counts(dataset, draft, plan, noise))
     check_id(counts, draft)
+    if counts["people"] < (fewest := _THRESHOLDS * counts["threshold"]):
+        raise RefusedError(
+            f"It has too few people for privacy.epsilon = {plan.epsilon:g}: below about {fewest:,.0f}, the noise hides "
+            "even what kind of columns it has. Raise privacy.epsilon, or leave columns out with --exclude."
+        )
     table, label = dataset.table, dataset.labels.name
     fields: dict[str, Any] = {"rows": counts["people"], "noise": counts["sigma"], **inherited}
     fields["id"] = None if dataset.ids is None else dataset.ids.name

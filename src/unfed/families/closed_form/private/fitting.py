@@ -50,7 +50,8 @@ def discriminant(grams: Array, width: int) -> tuple[Array, Array]:
     if (held := counts > 0).sum() < 2:
         raise RefusedError(
             "Fewer than two classes have enough people at a site to stand out of the noise. That needs more people, "
-            "or a new project with a larger privacy.epsilon or fewer privacy.runs."
+            "or a new project with a larger privacy.epsilon or fewer privacy.runs. "
+            "An erasure still goes through, with --method retire."
         )
     people, sizes = counts.sum(), np.maximum(counts, 1)
     means, centre = squares[:, 0, 1:] / sizes[:, None], squares[:, 0, 1:].sum(0) / people
