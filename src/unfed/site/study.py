@@ -9,13 +9,15 @@ from pydantic import BaseModel
 
 from unfed.config.budget import Plan
 from unfed.config.schema import Schema
+from unfed.data.parsing.names import column_key
 from unfed.errors import RefusedError
 from unfed.protocol.masking import OfferKey
 from unfed.protocol.messages import Describe, GetStatus, Purge
 from unfed.protocol.tasks import DataTask, Task
+from unfed.protocol.validating import CountColumn, DescribeColumn, MeasureSpread, TallyGroups
 from unfed.protocol.view import View
 from unfed.site.masks.peers import Peers
-from unfed.site.state.approvals import CLASSES, DATA, PROFILE, ROSTER, Approvals, Part, Study
+from unfed.site.state.approvals import CLASSES, DATA, GROUPS, PROFILE, ROSTER, Approvals, Part, Study
 from unfed.site.state.folder import SiteFolder
 
 # An erasure settles the first three, and must not wait for anyone. The others bear only on predicting.
@@ -38,11 +40,11 @@ class StudyCheck:
             return
         if isinstance(task, Describe):
             self._require({PROFILE: _columns(task.draft, task.privacy)})
-        elif isinstance(task, DataTask) and (_members(task) or task.view != self._passed):
+        elif isinstance(task, DataTask) and (_members(task) or _groups(task) or task.view != self._passed):
             # A site that turns approval on in mid-study is asked for its roster together with the rest.
             members = _members(task) or Peers(SiteFolder(self._folder)).members
             roster = {ROSTER: dict.fromkeys(members, "member")} if members else {}
-            self._require(study_of(task.view, self._site) | roster)
+            self._require(study_of(task.view, self._site) | roster | {GROUPS: _groups(task)})
             self._passed = task.view
 
     def _require(self, study: Study) -> None:
@@ -54,6 +56,8 @@ class StudyCheck:
         self._asking, changes = True, self._approvals.changes(lacking)
         if PROFILE in lacking and len(lacking) == 1:
             what = "that it describes its data"
+        elif GROUPS in lacking and len(lacking) == 1:
+            what = f"figures by the column {', '.join(map(repr, lacking[GROUPS]))}"
         elif all(change.approved is None for change in changes) and DATA in lacking:
             what = "the study"
         else:
@@ -87,6 +91,24 @@ def _members(task: Task[Any]) -> tuple[str, ...]:
     if isinstance(task, OfferKey):
         return task.roster.members
     return task.founders if isinstance(task, GetStatus) else ()
+
+
+def _groups(task: DataTask[Any]) -> Part:
+    """The column by which the task groups rows, unless the study has it as an input or a label."""
+    match task:
+        case DescribeColumn() | CountColumn():
+            column = task.column
+        case TallyGroups() | MeasureSpread() if task.grouping is not None:
+            column = task.grouping.column
+        case _:
+            return {}
+    schema = task.view.schema
+    studied = *schema.numbers, *schema.categories, *schema.label_sources
+    return (
+        {}
+        if column_key(column) in map(column_key, studied)
+        else {column_key(column): "figures by its values"}
+    )
 
 
 def _columns(schema: Schema, plan: Plan | None) -> Part:
