@@ -29,9 +29,18 @@ def by_column(panel: Panel, column: str) -> tuple[dict[str, Performance], list[s
         )
     if len(names) == MOST_VALUES:
         notes.append(f"Only the {MOST_VALUES} commonest values of {column} have groups of their own.")
-    if lacking := [site for site, reply in replies.items() if reply.kind in ("absent", "personal")]:
-        notes.append(f"{column} can't be grouped by at {', '.join(lacking)}, whose rows count as {OTHER}.")
+    if lacking := [site for site, reply in replies.items() if not _fits(reply, grouping)]:
+        notes.append(
+            f"At {', '.join(lacking)}, {column} is absent, personal or of another kind than elsewhere. "
+            f"Its values there count as {OTHER}."
+        )
     return groups, notes
+
+
+def _fits(reply: ColumnValues, grouping: Grouping) -> bool:
+    if grouping.cuts is None:
+        return reply.kind not in ("absent", "personal") and not reply.varied
+    return reply.kind in ("number", "date")
 
 
 def _agree(panel: Panel, column: str, replies: Iterable[ColumnValues]) -> tuple[Grouping, list[str]]:
@@ -47,7 +56,15 @@ def _agree(panel: Panel, column: str, replies: Iterable[ColumnValues]) -> tuple[
             f"--by: {column!r} holds ids, names or free text, so its groups would be single people. "
             "Choose a column whose values many share."
         )
-    if any(reply.varied for reply in replies) and "category" not in kinds:
+    # A site where the column is blank calls it a category, which must not cost the others their bands.
+    if any(one.varied for one in replies) and not any(
+        one.kind == "category" and one.common for one in replies
+    ):
+        if {"date", "number"} <= kinds:
+            raise InputError(
+                f"--by: {column!r} holds dates at some sites and numbers at others, so they share no bands. "
+                "Write it the same way everywhere."
+            )
         totals = panel.sum(CountColumn(panel.view, column))
         cuts = bands.cuts(totals["counts"], months="date" in kinds)
         return Grouping(column, cuts=cuts), bands.names(cuts, months="date" in kinds)
