@@ -88,7 +88,13 @@ def of_pending(requests: Sequence[Request]) -> Intake:
 
 def _listed(session: Session, order: Order, options: ForgetOptions) -> Intake:
     state = session.state
-    scope, people, search = find_people(session, order.at, in_advance=order.in_advance)
+    scope, people, search = find_people(
+        session,
+        order.at,
+        in_advance=order.in_advance,
+        accept_missing=options.accept.missing,
+        resumable=_resumable(state, options.reference),
+    )
     if scope.token is None and people.already_erased and _adds_nothing(state, options.reference):
         raise RefusedError(
             f"None of the {people.listed} ids matches a person at {', '.join(scope.at) or 'any site'}, so nothing "
@@ -108,7 +114,7 @@ def _listed(session: Session, order: Order, options: ForgetOptions) -> Intake:
 
 
 def _waiting(session: Session, order: Order, options: ForgetOptions) -> Intake:
-    state, waiting = session.state, entries.find_entries(session)
+    state, waiting = session.state, entries.find_entries(session, options.accept.missing)
     requests = [
         one for one in state.with_status("pending") if order.pending or one.scope.token in waiting.recorded
     ]
@@ -148,13 +154,28 @@ def _waiting(session: Session, order: Order, options: ForgetOptions) -> Intake:
 
 def _request(state: State, scope: Scope, options: ForgetOptions) -> Request:
     """The pending request with that scope, or else a new one."""
-    pending = next((request for request in state.with_status("pending") if request.scope == scope), None)
+    pending = next((one for one in _resumable(state, options.reference) if one.scope == scope), None)
     request = pending or Request(len(state.requests) + 1, scope, None, now())
     return replace(
         request,
         reference=options.reference or request.reference,
         received=options.received or request.received,
     )
+
+
+def _resumable(state: State, reference: str | None) -> list[Request]:
+    """The pending requests that a command with that reference may take up again.
+
+    Another reference is another case, which is owed its own receipt and due date. Only a request that the
+    check has stopped is run again under a new one.
+    """
+    stopped = {entry.body["request"] for entry in state.entries if entry.kind == "stop"}
+    pending = sorted(state.with_status("pending"), key=lambda request: request.reference != reference)
+    return [
+        request
+        for request in pending
+        if reference is None or request.reference in (None, reference) or request.number in stopped
+    ]
 
 
 def _leaves_the_model(state: State, scope: Scope, people: People) -> bool:
