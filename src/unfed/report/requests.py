@@ -22,6 +22,8 @@ class Dossier:
     """The purge or the withdrawal."""
     lingers: bool
     """Whether today's model still descends from the request's data, having met it only approximately."""
+    left_out: bool
+    """Whether today's model was trained afresh while the request was pending, and so without its data."""
     exports: list[Entry]
     """Copies of older models, which the erasure could not reach."""
     statements: list[str]
@@ -92,6 +94,7 @@ def dossiers(state: State, due_days: int) -> list[Dossier]:
                 erasure=record,
                 closing=closing,
                 lingers=state.version is not None and number in state.version.model.residue,
+                left_out=number in state.left_out,
                 exports=state.exports_to_recall(number),
                 statements=said,
                 due=request.due(due_days),
@@ -123,12 +126,16 @@ def headline(dossiers: list[Dossier]) -> str:
 def cautions(dossiers: list[Dossier]) -> list[str]:
     """What a reader who reads nothing else must know."""
     done = [(dossier, dossier.erasure) for dossier in dossiers if dossier.erasure]
+    pending = [dossier for dossier in dossiers if dossier.request.status == "pending"]
     groups = {
         "The time to meet {} has run out.": [
             dossier for dossier in dossiers if dossier.standing == "overdue"
         ],
         "Today's model has not forgotten the data of {}, still pending.": [
-            dossier for dossier in dossiers if dossier.request.status == "pending"
+            dossier for dossier in pending if not dossier.left_out
+        ],
+        "Today's model was trained without the data of {}, but the purge is still pending.": [
+            dossier for dossier in pending if dossier.left_out
         ],
         "Today's model still descends from the data of {}, which it met only approximately.": [
             dossier for dossier in dossiers if dossier.lingers
