@@ -112,7 +112,10 @@ def withdraw(
 ) -> None:
     """Withdraw a pending request, so that its data trains again."""
     scope = Project(folder).withdraw(request)
-    message = f"Withdrew request {request}: {scope} takes part again in the next `unfed train`."
+    message = (
+        f"Withdrew request {request} ({scope}). "
+        "Its data takes part again in the next `unfed train`, unless another request covers it."
+    )
     screen.result({"request": request, "scope": scope}, message)
 
 

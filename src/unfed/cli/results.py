@@ -123,7 +123,10 @@ def show_utility(screen: Terminal, heading: str, before: Utility, after: Utility
         *([("test set", before.test, after.test)] if after.test else []),
     ]
     rows = [[name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:])] for name, was, now in groups]
-    screen.table([heading, *headings(after.pooled)], rows)
+    titles = headings(after.pooled)
+    if (earlier := headings(before.pooled)) != titles:  # with other classes, F1 has another meaning
+        titles = [new if old == new else f"{old}→{new}" for old, new in zip(earlier, titles, strict=True)]
+    screen.table([heading, *titles], rows)
 
 
 def _show_evidence(screen: Terminal, evidence: Evidence) -> None:

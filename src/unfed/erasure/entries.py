@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import up_to_date
 from unfed.coordinator.survey import IF_THEY_DIFFER
-from unfed.erasure.people import People, searchable_sites
+from unfed.erasure.people import People, not_searched, searchable_sites
 from unfed.protocol.entries import FindEntries, ListEntries, WaitingEntry
 
 
@@ -38,7 +38,7 @@ class Waiting:
         }
 
 
-def find_entries(session: Session) -> Waiting:
+def find_entries(session: Session, accept_missing: bool) -> Waiting:
     sites = up_to_date(session, searchable_sites(session, ()))
     replies = session.federation.each(dict.fromkeys(sites, FindEntries(session.view())))
     requests, exact_ids = session.state.people_requests(), session.settings.data.exact_ids
@@ -54,6 +54,12 @@ def find_entries(session: Session) -> Waiting:
                     "that differs only in letter case, punctuation or leading zeros, as 00125 and 125 do. If that is "
                     f"the same person, its operator enters that spelling too. {IF_THEY_DIFFER}"
                 )
+            elif (
+                reply.file_unread
+                and tally(site, entry).unmatched
+                and not (entry.in_advance or accept_missing)
+            ):
+                doubts.append(f"Entry {entry.reference} stays waiting: {not_searched([site])}")
             else:
                 by_site[site].append(entry)
     return Waiting(by_site, recorded, doubts)

@@ -16,7 +16,7 @@ from unfed.errors import InputError, RefusedError, unknown
 from unfed.protocol.messages import FindPeople, ListPeople, Matches
 from unfed.runtime.tensors import Array
 from unfed.store.events import Scope
-from unfed.store.state import State
+from unfed.store.state import Request, State
 
 _MOST_PLACES = 1000
 
@@ -83,11 +83,16 @@ class Search:
 
 
 def find_people(
-    session: Session, at: Sequence[str], *, in_advance: bool = False
+    session: Session,
+    at: Sequence[str],
+    *,
+    in_advance: bool = False,
+    accept_missing: bool = True,
+    resumable: Sequence[Request] | None = None,
 ) -> tuple[Scope, People, Search | None]:
     """There is no search to record where the list is that of a pending request, or bars nobody.
 
-    In that last case the scope has no token.
+    In that last case the scope has no token. Only the `resumable` requests count as pending, if they are given.
     """
     state, schema = session.state, session.settings.data
     token, at = secrets.token_hex(8), tuple(sorted({*at}))
@@ -102,7 +107,7 @@ def find_people(
             "No site that answered has people waiting to be erased. "
             "A site's operator enters them with `unfed deploy erase`."
         )
-    for pending in state.with_status("pending"):
+    for pending in state.with_status("pending") if resumable is None else resumable:
         same_list = (all if own else any)(pending.scope.token in reply.same_as for reply in replies.values())
         barred_ahead = bool(pending.ids and pending.ids["in_advance"])
         # A recorded list bars those who matched at the time, so one that now means more is a new request.
@@ -112,6 +117,11 @@ def find_people(
         if same_list and pending.scope.at == at and covered:
             return pending.scope, replace(people, in_advance=barred_ahead), None
 
+    unread = [
+        site for site, reply in replies.items() if reply.file_unread and site not in state.pending_sites
+    ]
+    if unread and people.unmatched and not (in_advance or accept_missing):
+        raise RefusedError(f"Nothing was erased: {not_searched(unread)}")
     if not schema.exact_ids:
         _refuse_near_matches(replies)
     if not (own or at or schema.ids == "shared"):
@@ -133,6 +143,14 @@ def find_people(
     search.list_at_sites(session, remember=False)
     count = _count(replies, meant, schema, named=bool(at))
     return Scope(token=token, people=count, again=again, at=at), people, search
+
+
+def not_searched(sites: Sequence[str]) -> str:
+    """An id that matches nobody bars nobody, so a person who is only in an unread file would train later."""
+    return (
+        f"some ids match nobody, but may be in the file of {', '.join(sites)}, which can't be read now. "
+        "Run the command again once it can, or with --accept-missing."
+    )
 
 
 def makes_exact(state: State, people: People) -> bool:

@@ -32,6 +32,7 @@ class WaitingEntry:
 @dataclass(frozen=True)
 class WaitingEntries(Message):
     entries: tuple[WaitingEntry, ...]
+    file_unread: bool = False
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,8 @@ class Matches(Message):
     """Earlier requests that listed exactly these people."""
     own_list: bool = False
     """Whether the list was entered at this site, and so is not the other sites' list."""
+    file_unread: bool = False
+    """Whether it could look only among those whom it has trained on."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A site's part in an erasure: finding people, keeping their list, and purging its own state."""
 
+from dataclasses import replace
+
 from unfed.errors import InputError, RefusedError
 from unfed.protocol.entries import FindEntries, ListEntries, WaitingEntries
 from unfed.protocol.messages import CheckLists, FindPeople, ListPeople, Lists, Matches, Purge, Purged
@@ -14,7 +16,8 @@ from unfed.site.state.lists import NOBODY, IdHashes, PeopleList
 @answers(FindPeople)
 def _find_people(site: Site, task: FindPeople) -> Matches:
     entered, in_file = people.entered_people(task, site.state, site.setup.id_list), _in_file(site, task.view)
-    matches = people.match(task, site.state, entered, in_file, own_list=site.setup.id_list is None)
+    matches = people.match(task, site.state, entered, in_file or NOBODY, own_list=site.setup.id_list is None)
+    matches = replace(matches, file_unread=in_file is None)
     # Kept, so that whoever is entered after the request was planned waits for the next one.
     site.searches[task.token] = entered, matches
     return matches
@@ -38,7 +41,8 @@ def _list_people(site: Site, task: ListPeople) -> Lists:
 @answers(FindEntries)
 def _find_entries(site: Site, task: FindEntries) -> WaitingEntries:
     lookup = _look_up(site, task.view)
-    return WaitingEntries(tuple(map(lookup.tally, lookup.entries)))
+    unread = bool(lookup.entries) and _in_file(site, task.view) is None
+    return WaitingEntries(tuple(map(lookup.tally, lookup.entries)), unread)
 
 
 @answers(ListEntries)
@@ -54,15 +58,15 @@ def _list_entries(site: Site, task: ListEntries) -> Lists:
 
 
 def _look_up(site: Site, view: View) -> Lookup:
-    in_file = _in_file(site, view) if site.state.lists.entries() else NOBODY
-    return Lookup.of(site.state, in_file, shared_ids=view.schema.ids == "shared")
+    in_file = _in_file(site, view) if site.state.lists.entries() else None
+    return Lookup.of(site.state, in_file or NOBODY, shared_ids=view.schema.ids == "shared")
 
 
-def _in_file(site: Site, view: View) -> IdHashes:
+def _in_file(site: Site, view: View) -> IdHashes | None:
     try:
         return site.people_in_file(view)
     except InputError:  # the people are erased whether or not the file is still there
-        return NOBODY
+        return None
 
 
 @answers(CheckLists)

@@ -74,6 +74,11 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
         said += _about_the_list(people)
     if erasure["model_before"] == erasure["model_after"]:
         said.append("The model did not change, because the erased rows had no part in it.")
+    if _refreshed_while_pending(state, request.number):
+        said.append(
+            "A refresh had already left this data out of the model, while the request was pending. "
+            "Versions before that may have trained on it, and the figures here do not show that step."
+        )
     if scope.classes and state.terms and any(map(state.terms.data.get, ("label_columns", "label_separator"))):
         said.append(
             "The rows stay in training for their other labels. The erased label will never train again, but "
@@ -158,6 +163,13 @@ def sat_out(pending: Sequence[Request]) -> list[str]:
         named = requests_named([request.number for request in pending]).capitalize()
         return [f"{named} are still pending, so their data sat out. `unfed forget DIR --pending` meets them."]
     return [f"Request {one.number} ({one.scope}) is still pending, so its data sat out." for one in pending]
+
+
+def _refreshed_while_pending(state: State, number: int) -> bool:
+    own = [
+        e.number for e in state.entries if e.kind in ("request", "erasure") and e.body["request"] == number
+    ]
+    return any(entry.kind == "refresh" and own[0] < entry.number < own[-1] for entry in state.entries)
 
 
 def _rows_remain(count: int | None) -> str:

@@ -17,12 +17,13 @@ Study = dict[str, Part]
 """By name, such as `data` or `model`."""
 
 PROFILE, DATA, MODEL, CLASSES, ROSTER = "profile", "data", "model", "classes", "roster"
+GROUPS = "groups"
 CATEGORIES = "categories."
 # An agreement, a comparison or a redefinition uses two of these in one command.
 # Of any other part, only the latest approval holds.
 _SEVERAL = (PROFILE, MODEL, CLASSES)
-# An erasure takes entries out of these, and must not wait for anyone.
-_MAY_SHRINK = (CLASSES, ROSTER)
+# An erasure takes entries out of the first two, and must not wait for anyone. Fewer groups show less.
+_MAY_SHRINK = (CLASSES, ROSTER, GROUPS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Approvals:
         return {
             name: part
             for name, part in study.items()
-            if all(_changes(name, version, part) for version in approved.get(name, ()))
+            if part and all(_changes(name, version, part) for version in approved.get(name, ()))
         }
 
     def asked(self) -> Study:
@@ -69,7 +70,7 @@ class Approvals:
     def approve(self, study: Study) -> None:
         approved = _read(self._approved)
         for name, part in self.lacking(study).items():
-            if name == ROSTER:  # a member stays approved, since a name is never used twice
+            if name in (ROSTER, GROUPS):  # a member or a column stays approved
                 part = approved.get(name, [{}])[-1] | part
             approved[name] = [*(approved.get(name, ()) if name in _SEVERAL else ()), part]
         _write(self._approved, approved)
