@@ -90,7 +90,7 @@ def test_every_class_method_and_test_gives_the_same_figures_on_images(tmp_path):
         found.append(figures(made.compare(classes="1", audit="full")))
     assert {method for method, _ in found[1]} == {
         "none",
-        *(m.name for m in METHODS.values() if "class" in m.erases and m.works_on != "statistics"),
+        *(m.name for m in METHODS.values() if "class" in m.erases and m.name not in ("refit", "retire")),
     }
     assert found[1] == pytest.approx(found[0], abs=1e-3)
     traffic = b"".join(watch.traffic)

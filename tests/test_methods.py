@@ -8,6 +8,7 @@ import pytest
 from made_up import entries, image_project, images, table, tables, trained
 
 from unfed import Project, RefusedError
+from unfed.coordinator.enrolment import Accept
 from unfed.coordinator.survey import members
 from unfed.erasure.candidate import open_context
 from unfed.erasure.methods.federaser import _at_length_of
@@ -60,7 +61,7 @@ def test_footprints_and_pulls_follow_from_the_weights_that_were_applied(tmp_path
     made.train(settings={"training.rounds": 5})
     rounds = [(entry["number"], entry["lanes"]["model"]["weights"]) for entry in entries(made, "round")]
     with made._opener.session() as session:
-        context, _ = open_context(session, Scope(sites=("a",)))
+        context, _ = open_context(session, Scope(sites=("a",)), Accept())
         start = context.network.initial_weights(key(0, 0))
         np.testing.assert_allclose(
             start + context.update_log.footprint("abc"), context.untouched.weights, atol=1e-5

@@ -131,6 +131,14 @@ def test_under_a_quorum_training_goes_on_when_a_site_is_killed_mid_round_and_the
     eventually(reached.exists, "b to be in its round")
     kill(three.processes["b"])
     hang.unlink(), reached.unlink()
+
+    def without_b():
+        latest = [entry["asked"] for entry in Station(three.folder / "a").log() if entry["task"] == "Train"][
+            -1
+        ]
+        return latest["round"] > done and latest["summed with"] == [["a", "c"]]
+
+    eventually(without_b, "a round without b")
     three.start_site("b")
     eventually(lambda: reached.exists() or three.processes["train"].poll() is not None, "b to train again")
     slow.unlink()

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from consortium import Consortium
 from made_up import dotted
 from PIL import Image
-from test_masks import Consortium
 
 from unfed import Project
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from consortium import Consortium, Restarting
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import entries, interrupt, same, write
-from test_masks import Consortium, Restarting
 from trees.lending import FEW_TREES, loans, project, thirds, trained
 
 from unfed import InputError, Project, RefusedError

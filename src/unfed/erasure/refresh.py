@@ -33,8 +33,6 @@ from unfed.training.rounds import run_round
 from unfed.training.run import require_training_rows
 from unfed.training.tracking import Tracker
 
-_UNMEASURED_BYTES = 2**26
-
 
 @dataclass(frozen=True)
 class Refresh(Shown):
@@ -192,7 +190,7 @@ def _train(session: Session, cohort: Cohort, plan: Refresh) -> tuple[Lane, dict[
             tracker.note(entry, main.trained())
         else:
             cohort.journal.append(entry)
-        if number == plan.rounds or tracker.bytes_held > _UNMEASURED_BYTES:
+        if number == plan.rounds or tracker.full:
             cohort.journal.extend(tracker.measure(cohort))
     cohort.progress("refresh", plan.rounds, plan.rounds)
     for lane in (main, *spares.values()):

@@ -20,7 +20,6 @@ from unfed.training.rounds import replay, run_round
 from unfed.training.tracking import History, Tracker
 
 ALONE = "alone"
-_HELD_BYTES = 2**26
 
 
 def compare_strategies(
@@ -79,7 +78,7 @@ def _in_rounds(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
         tracker.note(
             run_round(cohort, [lane], RoundSpec(number, settings, cohort.sites), "rehearsal"), lane.trained()
         )
-        if number == settings.rounds or tracker.bytes_held > _HELD_BYTES:
+        if number == settings.rounds or tracker.full:
             entries += tracker.measure(cohort)
     cohort.progress(settings.strategy, settings.rounds, settings.rounds)
     history, model = History.of(entries), lane.trained()

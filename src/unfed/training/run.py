@@ -28,7 +28,7 @@ from unfed.training.attendance import next_cohort
 from unfed.training.rounds import replay, run_round
 from unfed.training.tracking import Tracker
 
-_CHECKPOINT_SECONDS, _CHECKPOINT_BYTES = 5.0, 2**26
+_CHECKPOINT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -230,10 +230,7 @@ class _Run:
                 self.tracker.note(entry, self.main.trained())
             else:
                 cohort.journal.append(entry)
-            due = (
-                time.perf_counter() - saved > _CHECKPOINT_SECONDS
-                or self.tracker.bytes_held > _CHECKPOINT_BYTES
-            )
+            due = time.perf_counter() - saved > _CHECKPOINT_SECONDS or self.tracker.full
             if due or number == settings.rounds:
                 self.checkpoint("train", number)
                 cohort.progress("train", number, settings.rounds)

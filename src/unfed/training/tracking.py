@@ -18,6 +18,7 @@ from unfed.training.absence import missed_rounds
 # Enough for a standard error of under a point at each site.
 _ROWS_A_SITE = 4096
 _LEAST_DIP = 0.01
+_MOST_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class Tracker:
         self._waiting.append((entry, model))
 
     @property
-    def bytes_held(self) -> int:
-        return sum(model.weights.nbytes for _, model in self._waiting[:1]) * len(self._waiting)
+    def full(self) -> bool:
+        """Whether the models that wait should be measured now, to free their memory."""
+        return sum(model.weights.nbytes for _, model in self._waiting[:1]) * len(self._waiting) > _MOST_BYTES
 
     def measure(self, cohort: Cohort) -> list[Round]:
         """The rounds noted since the last call, with their metrics."""
