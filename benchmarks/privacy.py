@@ -26,14 +26,15 @@ from unfed.families.closed_form.private.tasks import NoisyStatistics
 from unfed.families.closed_form.tasks import Statistics
 from unfed.families.neural.architecture import architecture
 from unfed.families.neural.site.clipping import clipped_sum
-from unfed.families.neural.site.private_sgd import noisy_gradient
+from unfed.families.neural.site.private_sgd import descend
 from unfed.federation.local import LocalEngine
 from unfed.models import networks
 from unfed.models.feed import Feed
 from unfed.runtime.seeding import key
 from unfed.site import hashing
 from unfed.site.dataset import Sample
-from unfed.site.privacy.noise import Noise
+from unfed.site.privacy import accounting
+from unfed.site.privacy.noise import Noise, People
 
 DELTA = 1e-5
 warnings.simplefilter("ignore")
@@ -154,11 +155,15 @@ def step():
     network = architecture(ModelSettings(kind="mlp"), (23,), 2)
     weights, noise = torch.from_numpy(network.initial_weights(0)), Noise(os.urandom(32))
     gradient, scaler = clipped_sum(network, weights), np.array([[0] * 23, [1] * 23], np.float32)
-    batch = Sample(Feed(x, np.arange(256)), y.numpy(), np.zeros(256, bool), 2)
+    # So many people that a step takes 256 of them on average. The peer is given its batch.
+    count = round(256 / accounting.SAMPLING_RATE)
+    sample = Sample(
+        Feed(torch.randn(count, 23), np.arange(count)), np.arange(count) % 2, np.zeros(count, bool), 2
+    )
+    people = People(np.arange(1, count + 1))
 
     def ours():
-        noise.chosen(5120, 0.05)
-        weights.sub_(noisy_gradient(gradient, weights, batch, scaler, 1.0, noise), alpha=1e-4)
+        descend(gradient, weights, sample, people, scaler, 1.0, 1e-4, noise)
 
     def theirs(mode):
         module, loss = networks.mlp((23,), 2, (64, 32)), torch.nn.CrossEntropyLoss()
@@ -174,9 +179,10 @@ def step():
         loss = rest[0] if mode == "ghost" else loss
 
         def one():
-            optimiser.zero_grad()
-            loss(module(x), y).backward()
-            optimiser.step()
+            for _ in range(accounting.STEPS_A_ROUND):
+                optimiser.zero_grad()
+                loss(module(x), y).backward()
+                optimiser.step()
 
         return one
 
@@ -185,9 +191,9 @@ def step():
     for _ in range(15):
         for name, way in ways.items():
             began = time.process_time()
-            for _ in range(40):
+            for _ in range(2):
                 way()
-            times[name].append((time.process_time() - began) * 25)
+            times[name].append((time.process_time() - began) * 1000 / (2 * accounting.STEPS_A_ROUND))
     ms = {name: median(taken) for name, taken in times.items()}
     table(
         "One private step, batch 256", ["", "ms", "ratio"], [[n, t, t / ms["unfed"]] for n, t in ms.items()]

@@ -26,6 +26,7 @@ from unfed.site.site import Site
 
 # The rate follows the signal in a step against its noise, and falls evenly to a tenth over the run.
 _RATE_FACTOR, _HIGHEST_RATE, _LAST_RATE = 0.1, 3.0, 0.1
+_NUMBERS_AT_ONCE = 2**17
 
 
 @answers(PrivateTrain)
@@ -49,11 +50,16 @@ def _private_train(site: Site, task: PrivateTrain) -> Contribution:
         whole = whole.to(sample.feed.features.device)
         weights, gradient = whole[:size].clone(), clipped_sum(network, whole)
         with seeded(int(noise.uniform(1)[0] * 2**52)) if network.draws_random_numbers else nullcontext():
-            for _ in range(STEPS_A_ROUND):
-                check_interrupt()
-                rows = people.one_row_each(noise, noise.chosen(len(people), SAMPLING_RATE))
-                total = noisy_gradient(gradient, weights, sample.take(rows), model.scaler, sigma, noise)
-                weights.sub_(total, alpha=rate / (SAMPLING_RATE * expected))
+            descend(
+                gradient,
+                weights,
+                sample,
+                people,
+                model.scaler,
+                sigma,
+                rate / (SAMPLING_RATE * expected),
+                noise,
+            )
         delta = np.zeros(network.layout.size, np.float32)
         delta[:size] = (weights - whole[:size]).cpu().numpy()
         return Contribution(
@@ -64,11 +70,30 @@ def _private_train(site: Site, task: PrivateTrain) -> Contribution:
 
 
 @torch.no_grad()
-def noisy_gradient(
-    gradient: ClippedSum, weights: Tensor, batch: Sample, scaler: Array, sigma: float, noise: Noise
-) -> Tensor:
-    total = torch.from_numpy(noise.normal(len(weights))).to(weights.device).mul_(sigma)
-    if len(batch):
-        inputs = gather([Feed(batch.feed.features, batch.feed.rows)], [scaler], len(batch))[0]
-        total += gradient(weights, inputs, torch.from_numpy(batch.targets).to(weights.device))
-    return total.float()
+def descend(
+    gradient: ClippedSum,
+    weights: Tensor,
+    sample: Sample,
+    people: People,
+    scaler: Array,
+    sigma: float,
+    step_size: float,
+    noise: Noise,
+) -> None:
+    """A round's steps, on `weights` in place. Small steps have their rows and their noise fetched together."""
+    features, device = sample.feed.features, weights.device
+    numbers = len(weights) + SAMPLING_RATE * len(people) * features.shape[1:].numel()
+    together = max(1, int(_NUMBERS_AT_ONCE // numbers))
+    for done in range(0, STEPS_A_ROUND, together):
+        check_interrupt()
+        steps = min(together, STEPS_A_ROUND - done)
+        batches = [people.one_row_each(noise, noise.chosen(len(people), SAMPLING_RATE)) for _ in range(steps)]
+        noises = torch.from_numpy(noise.normal(steps, len(weights))).to(device).mul_(sigma)
+        if len(rows := np.concatenate(batches)):
+            sizes = [*map(len, batches)]
+            inputs = gather([Feed(features, sample.feed.rows[rows])], [scaler], len(rows))[0].split(sizes)
+            targets = torch.from_numpy(sample.targets[rows]).to(device).split(sizes)
+        for step, total in enumerate(noises):
+            if len(batches[step]):
+                total += gradient(weights, inputs[step], targets[step])
+            weights.sub_(total.float(), alpha=step_size)
