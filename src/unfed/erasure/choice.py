@@ -26,7 +26,10 @@ def choose(name: str, context: Context, training_seconds: float) -> tuple[Method
             return METHODS[
                 "retire"
             ], "The privacy budget has no run left, so the model goes and none takes its place."
-        return METHODS["retrain"], "Under differential privacy, only a retrain is exact and private."
+        free = not (context.cohort.family.incremental or context.scope.tokens)
+        left = private.spending(context.cohort).runs_left
+        cost = "It uses statistics that are paid for" if free else f"It can cost a run, of {left} left"
+        return METHODS["retrain"], f"Under differential privacy, only a retrain is exact and private. {cost}."
     gone = {*context.scope.classes} - {*context.untouched.classes}
     if context.scope.again or gone:
         if name not in ("auto", "retrain"):

@@ -32,7 +32,7 @@ from unfed.site.state.site_state import SiteState, TrainingManifest
 def _describe(site: Site, task: Describe) -> Profile:
     if task.privacy is not None:
         return profile.describe(
-            site.source, task.draft.at(site.name), task.privacy, Budget(site.state.folder)
+            site.name, site.source, task.draft.at(site.name), task.privacy, Budget(site.state.folder)
         )
     return describe(site.source, task.draft.at(site.name))
 

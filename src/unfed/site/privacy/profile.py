@@ -28,7 +28,7 @@ TRAINING_SHARE = 0.7
 
 
 @file_errors()
-def describe(source: Source, given: Schema, plan: Plan, budget: Budget) -> Profile:
+def describe(site: str, source: Source, given: Schema, plan: Plan, budget: Budget) -> Profile:
     inherited = given.model_dump(include={"labels", "missing", "exclude", "train_without_id"})
     stated = given.model_dump(include={"label", "id", *Conventions.model_fields})
     dataset = open_dataset(source, draft := Schema(kind="table", classes=(), **inherited, **stated), "site")
@@ -39,8 +39,8 @@ def describe(source: Source, given: Schema, plan: Plan, budget: Budget) -> Profi
     check_id(counts, draft)
     if counts["people"] < (fewest := _THRESHOLDS * counts["threshold"]):
         raise RefusedError(
-            f"It has too few people for privacy.epsilon = {plan.epsilon:g}: below about {fewest:,.0f}, the noise hides "
-            "even what kind of columns it has. Raise privacy.epsilon, or leave columns out with --exclude."
+            f"{site} has too few people for privacy.epsilon = {plan.epsilon:g}: below about {fewest:,.0f}, the noise "
+            "hides even what kind of columns it has. Raise privacy.epsilon, or leave columns out with --exclude."
         )
     table, label = dataset.table, dataset.labels.name
     fields: dict[str, Any] = {"rows": counts["people"], "noise": counts["sigma"], **inherited}
