@@ -19,8 +19,8 @@ from sklearn.metrics import roc_auc_score
 
 from unfed import Project
 from unfed.config.schema import COLUMNS
+from unfed.data.packing import category_spans
 from unfed.data.read import read
-from unfed.families.trees.bins import category_spans
 from unfed.federation.local import LocalEngine
 from unfed.protocol import wire
 from unfed.protocol.sums import SumTask
@@ -204,11 +204,10 @@ def million() -> None:
         for library in ("XGBoost", "LightGBM"):
             fit, score = tree_peers.pooled(library, cells[train], labels[train], is_category, cores())
             results.append([f"{library}, pooled", fit, roc_auc_score(labels[holdout], score(cells[holdout]))])
-        inputs = 4 * len(rows) * project.settings.data.input_shape[0] / 2**20
     table("A million rows, 100 trees of depth 6", ["", "Seconds to fit", "Holdout AUC"], results)
     print(
         f"\nThe whole command took {seconds:.1f} s and {peak:.0f} MB, of which the libraries take {idle:.0f}. "
-        f"The table has {rows.estimated_size('mb'):.0f} MB in Polars, and {inputs:.0f} MB as unfed's inputs."
+        f"The table has {rows.estimated_size('mb'):.0f} MB in Polars."
     )
 
 

@@ -8,6 +8,7 @@ import torch
 
 from unfed.config.schema import COLUMNS
 from unfed.config.settings import Settings
+from unfed.data.packing import category_spans, packed
 from unfed.data.read import read
 from unfed.data.records import Records, Source
 from unfed.data.schema.blanks import unusual_blanks
@@ -119,8 +120,9 @@ def _read(
 
 def _predicted(settings: Settings, model: Model, records: Records) -> tuple[pl.DataFrame, Array]:
     """The predictions as a table, and the index of each row's foremost class."""
-    features = torch.from_numpy(np.require(records.joined(), requirements=["C", "W"]))
-    family = family_of(settings.model, settings.data)
+    family, rows = family_of(settings.model, settings.data), records.joined()
+    rows = packed(rows, category_spans(settings.data)) if family.takes_packed else rows
+    features = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
     probabilities = _probabilities(family, model, features.to(choose_device(settings.device)))
     frame = predictions_frame(
         records, settings.data, model.classes, probabilities, model.decide(probabilities)

@@ -16,6 +16,7 @@ from scipy.special import expit, softmax
 from trees.lending import FEW_TREES, chances, loans, project, thirds, trained
 
 from unfed import InputError
+from unfed.data import packing
 from unfed.families.trees import binning, counting
 from unfed.families.trees.bins import Bins
 from unfed.families.trees.forest import Forest
@@ -136,7 +137,7 @@ def test_damaged_weights_never_reach_compiled_code(tmp_path, place):
 
 def bins_of(values, least=5):
     features, rows = values[:, None].copy(), np.arange(len(values))
-    ordered, none = counting.survey(features, rows, 1, 1)
+    ordered, none = counting.sorted_numbers(features, rows, 1), np.zeros(0, np.int64)
     finer = lambda *where: counting.finer(ordered, *where)  # noqa: E731
     bins, _ = binning.learn(counting.coarse(ordered), none, np.array([1]), finer, len(values), least)
     return bins, bins.code(features, rows)[0]
@@ -213,3 +214,14 @@ def test_compiled_code_is_kept_only_where_nobody_else_can_write(tmp_path, caplog
 def test_a_relative_cache_home_is_not_used(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "data")
     assert [folder.parent.name for folder in cache.places()] == ["__pycache__"]
+
+
+@given(st.lists(st.integers(0, 4), max_size=4), st.integers(0, 2**32 - 1))
+def test_packing_categories_loses_nothing(sizes, seed):
+    random, spans = np.random.default_rng(seed), np.cumsum([2, *sizes])
+    rows = np.column_stack(
+        [random.normal(size=(9, 2)), *(random.integers(0, n + 1, 9) for n in sizes)]
+    ).astype("f4")
+    flagged = packing.unpacked(rows, spans)
+    assert flagged.shape == (9, spans[-1]) and (packing.packed(flagged, spans) == rows).all()
+    assert (packing.category_counts(rows, spans, np.arange(5)) == flagged[:5, 2:].sum(0)).all()

@@ -13,6 +13,7 @@ from unfed.data.dataset import Dataset, open_dataset, open_ids
 from unfed.data.holdout import held_out
 from unfed.data.images.arrays import ImageArrays
 from unfed.data.images.files import ImageFiles
+from unfed.data.packing import category_spans
 from unfed.data.parsing.cells import code_labels
 from unfed.data.parsing.features import encode, input_type
 from unfed.data.parsing.label_sets import read_answers
@@ -23,10 +24,13 @@ from unfed.errors import InputError
 
 
 @file_errors()
-def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = None) -> Records:
+def read(
+    source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = None, *, packed: bool = False
+) -> Records:
+    """`packed` is for a table of numbers and categories alone."""
     dataset = open_dataset(source, schema, purpose, number_type=input_type(schema), skip=skip)
     examples = dataset.examples
-    inputs, encoded, notes = _inputs(dataset, schema)
+    inputs, encoded, notes = _inputs(dataset, schema, packed=packed)
     labels: NDArray[np.signedinteger]
     labels, names = np.full(len(examples), -1, np.int32), tuple[str, ...]()
     if schema.multi_label and dataset.table and purpose != "predict":
@@ -37,18 +41,19 @@ def read(source: Source, schema: Schema, purpose: Purpose, skip: Skip | None = N
     files = examples.paths if isinstance(examples, ImageFiles) else None
     notes = (*dataset.table.notes, *notes) if dataset.table else notes
     holdout = held_out(dataset.table, schema) if purpose == "site" else None
-    return Records(inputs, labels, names, dataset.ids, files, notes, encoded, held_out=holdout)
+    spans = category_spans(schema) if packed else None
+    return Records(inputs, labels, names, dataset.ids, files, notes, encoded, held_out=holdout, spans=spans)
 
 
 def _inputs(
-    dataset: Dataset, schema: Schema
+    dataset: Dataset, schema: Schema, *, packed: bool
 ) -> tuple[dict[str, NDArray[Any]], dict[str, Contents], tuple[str, ...]]:
     """The fields `inputs`, `contents` and `notes` of the records."""
     examples, notes = dataset.examples, tuple[str, ...]()
     if isinstance(examples, Table):
         if schema.image_alone and not (schema.images and schema.inputs):
             raise InputError(f"{examples.file} holds a table, but this project's model takes images.")
-        columns, notes = encode(examples, schema)
+        columns, notes = encode(examples, schema, packed=packed)
         encoded = contents.of_table(examples, dataset.root, schema)
     elif not schema.image_alone:
         raise InputError(f"{examples.file} holds images, but this project's model takes a table.")

@@ -9,6 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from unfed.config.schema import COLUMNS, Schema
+from unfed.data import packing
+
 if TYPE_CHECKING:
     from unfed.data.contents import Contents
 
@@ -56,8 +59,20 @@ class Records:
     held_out: NDArray[np.bool_] | None = None
     """The holdout rows, if a site's file chooses them."""
 
+    spans: NDArray[Any] | None = None
+    """Given if `COLUMNS` is packed: see `packing`. A row's hash is still that of its flags."""
+
     def __len__(self) -> int:
         return len(self.labels)
+
+    def category_counts(self, schema: Schema, chosen: NDArray[Any]) -> NDArray[np.int64]:
+        """How many of the chosen rows have each of the schema's categories."""
+        if self.spans is not None:
+            return packing.category_counts(self.inputs[COLUMNS], self.spans, chosen)
+        wanted = np.zeros((len(self), 1), bool)
+        wanted[chosen] = True
+        flags = self.inputs[COLUMNS][:, packing.category_spans(schema)[0] :]
+        return np.asarray(flags.sum(0, float, where=wanted), np.int64)
 
     def joined(self) -> NDArray[Any]:
         """The inputs as one array, each row shaped as `Schema.input_shape` says."""

@@ -52,6 +52,8 @@ class Family(ABC):
     """Whether training draws random numbers, so that two retrains differ."""
     takes_several_labels: ClassVar[bool] = False
     """Whether it can fit a model in which a row has any number of labels."""
+    takes_packed: ClassVar[bool] = False
+    """Whether its rows have one number for each category column (`data/packing.py`), which takes far less memory."""
     uses_all_cores: ClassVar[bool] = False
     """Whether `logits` spreads its rows over the cores itself."""
     calibrates_itself: ClassVar[bool] = False

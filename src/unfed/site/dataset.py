@@ -75,7 +75,7 @@ class SiteDataset:
         self.records, self.state, self.never_trains = records, state, never_trains
         self._people, self.kept, self.unread_new_rows = people, kept, unread_new_rows
         self.features = torch.from_numpy(np.require(records.joined(), requirements=["C", "W"])).to(device)
-        hashes = owners = hashing.hash_inputs(records.inputs)
+        hashes = owners = hashing.hash_records(records)
         if records.ids is not None:
             of_ids = hashing.hash_ids(records.ids)
             hashes, owners = hashing.mix(hashes + of_ids), np.where(of_ids > 0, of_ids, hashes)

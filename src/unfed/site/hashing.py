@@ -6,6 +6,8 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
+from unfed.data.packing import unpacked
+from unfed.data.records import Records
 from unfed.runtime.tensors import Array
 
 PARTS = ("train", "validation", "holdout")
@@ -40,6 +42,14 @@ def hash_inputs(inputs: Mapping[str, Array]) -> Array:
     """Of records with named inputs. Each is hashed as it was read, and a single one gives its own hashes."""
     each = (hash_rows(inputs[name]) for name in sorted(inputs) if all(inputs[name].shape[1:]))
     return reduce(lambda hashes, more: mix(hashes) + more, each)
+
+
+def hash_records(records: Records) -> Array:
+    if records.spans is None or not len(records):
+        return hash_inputs(records.inputs)
+    rows, step = records.joined(), max(1, _BYTES_AT_ONCE // (4 * int(records.spans[-1])))
+    blocks = (unpacked(rows[start : start + step], records.spans) for start in range(0, len(rows), step))
+    return np.concatenate([*map(hash_rows, blocks)])
 
 
 def hash_ids(ids: pl.Series) -> Array:

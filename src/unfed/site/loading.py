@@ -63,6 +63,8 @@ class Loader:
         # Rows that are about to be erased serve the audit, but their owner may have deleted them first.
         # And a fault in a new person's rows must not stop a view that leaves them out anyway.
         *fewer, most = dict.fromkeys([erased, unused, replace(unused, new_people=view.as_trained)])
+        if self._held and (self._held[2].records.spans is not None) != view.family.takes_packed:
+            self._held = None
         if self._held is None or self._held[0] != view.schema or not self._held[1].within(most):
             self._held = None  # frees its memory before more is taken
             for skipped in fewer:
@@ -105,7 +107,7 @@ class Loader:
             return gone
 
         own = schema.at(state.name)
-        records = read(source, own, "test" if is_test else "site", skip)
+        records = read(source, own, "test" if is_test else "site", skip, packed=view.family.takes_packed)
         records = with_features(records, own, view.model, self._encoders, state.features, self.progress)
         dataset = SiteDataset(records, state, device, is_test, people, kept, unread)
         if schema.encoded:

@@ -116,19 +116,20 @@ def _answers(visible: VisibleRows) -> dict[str, tuple[int, int]]:
 
 
 def _categories_held(visible: VisibleRows) -> Contribution:
-    schema, columns = visible.view.schema, visible.dataset.records.inputs[COLUMNS]
-    flags = columns[:, len(schema.numbers) + len(schema.gaps) :]
-    return Contribution(
-        {"held": flags.max(0, initial=0, where=(visible.remaining & ~visible.forgotten)[:, None])}
+    counts = visible.dataset.records.category_counts(
+        visible.view.schema, visible.remaining & ~visible.forgotten
     )
+    return Contribution({"held": np.minimum(counts, 1)})
 
 
 def _content_hash(visible: VisibleRows) -> str:
     """It leaves out the categories, whose erasure would change it."""
     records, numbers = visible.dataset.records, len(visible.view.schema.numbers)
-    rows = hashing.hash_inputs(
-        records.inputs | ({COLUMNS: records.inputs[COLUMNS][:, :numbers]} if numbers else {})
-    )
+    if numbers:
+        records = replace(
+            records, inputs=records.inputs | {COLUMNS: records.inputs[COLUMNS][:, :numbers]}, spans=None
+        )
+    rows = hashing.hash_records(records)
     return digest(np.sort(rows if records.ids is None else rows + hashing.hash_ids(records.ids)))[:16]
 
 

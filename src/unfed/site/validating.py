@@ -102,9 +102,9 @@ def _count_inputs(site: Site, task: CountInputs) -> Contribution:
             values = inputs[COLUMNS][chosen, at]
             bins = np.where(np.isnan(values), len(line) - 1, np.searchsorted(cuts, values, "right"))
             line += np.bincount(bins, minlength=len(line))
-        start = len(schema.numbers) + len(schema.gaps)
-        flags = inputs[COLUMNS][:, start : start + len(arrays["categories"])]
-        here, anywhere = (flags.sum(0, float, where=mask[:, None]) for mask in (chosen, visible.remaining))
+        here, anywhere = (
+            visible.dataset.records.category_counts(schema, mask) for mask in (chosen, visible.remaining)
+        )
         # A file's rare categories may be common in training, and it is its user's own.
         shown = visible.dataset.never_trains | (anywhere >= task.view.min_group)
         arrays["categories"] += (here * shown).astype(int)

@@ -30,11 +30,15 @@ def input_type(schema: Schema) -> NumberType:
     return lambda name, cells: dtype if column_key(name) in keys and quick_to_parse(cells, schema) else None
 
 
-def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str, ...]]:
-    """Numbers, then gap flags, then one-hot categories; and notes on categories that the schema lacks."""
+def encode(
+    table: Table, schema: Schema, *, packed: bool = False
+) -> tuple[NDArray[np.float32], tuple[str, ...]]:
+    """Numbers, then gap flags, then one-hot or `packed` categories; and notes on categories that the schema lacks."""
     _check_schema(schema)
     _check_unnamed_width(table, schema)
-    width = schema.column_inputs
+    width = (
+        len(schema.numbers) + len(schema.gaps) + len(schema.categories) if packed else schema.column_inputs
+    )
     if not width:
         return np.zeros((len(table), 0), np.float32), ()
     size = 4 * width * len(table)
@@ -55,8 +59,11 @@ def encode(table: Table, schema: Schema) -> tuple[NDArray[np.float32], tuple[str
             # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
             np.add(values, 0, out=block[:, : numbers.width])
             block[:, numbers.width : at] = np.isnan(values[:, gaps])
-        for name, column in codes.items():
+        for place, (name, column) in enumerate(codes.items(), at):
             own = column[start : start + step]
+            if packed:
+                block[:, place] = np.maximum(own + 1.0, 0)
+                continue
             rows = np.flatnonzero(own >= 0)
             block.reshape(-1)[rows * width + at + own[rows]] = 1
             at += len(schema.categories[name])

@@ -6,13 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from unfed.config.schema import Schema
+from unfed.data.packing import category_spans
 from unfed.families.trees.units import MOST_BINS, RARE
 from unfed.runtime.tensors import Array
-
-
-def category_spans(schema: Schema) -> Array:
-    """Where each category column's flags begin among a row's inputs, and where the last one's end."""
-    return np.cumsum([len(schema.numbers) + len(schema.gaps), *map(len, schema.categories.values())])
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +49,7 @@ class Bins:
         )
 
     def code(self, features: Array, rows: Array) -> Array:
-        """The bins of those rows, [column, row]."""
+        """The bins of those rows of packed inputs, [column, row]."""
         from unfed.families.trees.kernels.coding import code
 
         codes = np.empty((len(self.sizes), len(rows)), np.uint8)

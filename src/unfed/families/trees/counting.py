@@ -9,21 +9,18 @@ from unfed.runtime.tensors import Array
 _NUMBERS_AT_ONCE = 2**18
 
 
-def survey(features: Array, rows: Array, numbers: int, first_flag: int) -> tuple[Array, Array]:
-    """Those rows' numbers, [column, row], each column sorted with NaN last; and each category's count."""
+def sorted_numbers(features: Array, rows: Array, numbers: int) -> Array:
+    """Those rows' numbers, [column, row], each column sorted with NaN last."""
     values = np.empty((numbers, len(rows)), np.float32)
-    flags = np.zeros(features.shape[1] - first_flag, np.int64)
     step = max(1, _NUMBERS_AT_ONCE // features.shape[1])
     for start in range(0, len(rows), step):
-        block = features[rows[start : start + step]]
-        values[:, start : start + step] = block[:, :numbers].T
-        flags += block[:, first_flag:].sum(0).astype(np.int64)
+        values[:, start : start + step] = features[rows[start : start + step], :numbers].T
     values.sort()
-    return values, flags
+    return values
 
 
 def coarse(values: Array) -> Array:
-    """[column, bin], from what `survey` gave."""
+    """[column, bin], from what `sorted_numbers` gave."""
     places = np.arange(grid.BINS + 1) << grid.COARSEST
     return np.array([_between(column, places) for column in values], np.int64).reshape(-1, grid.BINS)
 

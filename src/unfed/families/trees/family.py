@@ -11,11 +11,11 @@ from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
 from unfed.coordinator.sharing import keep_shared_model
+from unfed.data.packing import packed
 from unfed.errors import InputError, unknown
 from unfed.families.base import Family
 from unfed.families.explanations import Effect, Explainer
 from unfed.families.trees import effects, xgboost_json
-from unfed.families.trees.bins import owned
 from unfed.families.trees.forest import Forest
 from unfed.families.trees.module import Trees
 from unfed.families.trees.units import UNIT
@@ -32,6 +32,7 @@ _ROWS_A_PIECE = 2**13
 class BoostedTrees(Family):
     """It is not `seeded`: its draws are the same in every fit, so that the rows alone decide the model."""
 
+    takes_packed = True
     kinds, title = ("trees",), "tree-based"
     uses_all_cores = calibrates_itself = True
 
@@ -117,7 +118,7 @@ class BoostedTrees(Family):
         forest = Forest.from_model(model, self.schema)
 
         def explain(features: Array) -> Array:
-            codes = forest.bins.code(owned(features), np.arange(len(features)))
+            codes = forest.bins.code(packed(features, forest.bins.spans), np.arange(len(features)))
             return forest.as_curves(forest.contributions(codes), model)
 
         return explain

@@ -10,9 +10,9 @@ import numpy as np
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import positive_index
 from unfed.coordinator.lanes import Lane
+from unfed.data.packing import category_spans
 from unfed.errors import RefusedError
 from unfed.families.trees import binning, blending, growth
-from unfed.families.trees.bins import category_spans
 from unfed.families.trees.booster import Booster
 from unfed.families.trees.forest import Forest, Tree, outputs_for
 from unfed.families.trees.recipes import recipes

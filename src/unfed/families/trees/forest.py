@@ -8,9 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from unfed.config.schema import Schema
+from unfed.data.packing import category_spans
 from unfed.errors import InputError
 from unfed.families.explanations import as_curves
-from unfed.families.trees.bins import Bins, category_spans
+from unfed.families.trees.bins import Bins
 from unfed.families.trees.units import DEEPEST, SET_BYTES, UNIT
 from unfed.models.model import Model
 from unfed.runtime.tensors import Array

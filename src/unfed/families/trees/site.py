@@ -7,7 +7,6 @@ import numpy as np
 
 from unfed.errors import RefusedError
 from unfed.families.trees import counting
-from unfed.families.trees.bins import category_spans
 from unfed.families.trees.forest import Forest
 from unfed.families.trees.tasks import LOST_TRACK, CountFiner, CountValues, Grow, TryBlends
 from unfed.families.trees.units import UNIT
@@ -42,8 +41,9 @@ def _count_finer(site: Site, task: CountFiner) -> Contribution:
 def _survey(visible: VisibleRows, sample: Sample) -> tuple[Array, Array]:
     schema, cache = visible.view.schema, visible.caches[Rows()]
     if _SORTED not in cache:
-        features, rows = visible.dataset.records.joined(), np.sort(sample.feed.rows)
-        cache[_SORTED] = counting.survey(features, rows, len(schema.numbers), category_spans(schema)[0])
+        records, rows = visible.dataset.records, np.sort(sample.feed.rows)
+        values = counting.sorted_numbers(records.joined(), rows, len(schema.numbers))
+        cache[_SORTED] = values, records.category_counts(schema, rows)
     return cast(tuple[Array, Array], cache[_SORTED])
 
 

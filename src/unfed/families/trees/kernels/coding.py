@@ -20,11 +20,10 @@ def code(features: Array, rows: Array, edges: Array, spans: Array, groups: Array
             for column in range(numbers):
                 values[column, at] = line[column]
             for column in range(len(spans) - 1):
-                flags, own = line[spans[column] : spans[column + 1]], groups[spans[column] - spans[0] :]
-                group = 0
-                for category in range(len(flags)):
-                    group |= own[category] * (flags[category] != 0)
-                codes[numbers + column, start + at] = group
+                place = int(line[spans[0] + column])
+                codes[numbers + column, start + at] = (
+                    groups[spans[column] - spans[0] + place - 1] if place else 0
+                )
         for column in range(numbers):
             # A binary search of the whole block at once, so that no row waits for the one before.
             cuts, cells, step = edges[column], values[column], (edges.shape[1] + 1) // 2
