@@ -166,7 +166,7 @@ def test_a_reply_that_comes_out_otherwise_gets_new_noise_and_is_charged(tmp_path
     engine.dies = lambda task: isinstance(task, PrivateTrain)
     with pytest.raises(KeyboardInterrupt):
         made.train()
-    monkeypatch.setattr("unfed.families.neural.site.private_sgd._RATE_FACTOR", 0.0999)
+    monkeypatch.setattr("unfed.families.neural.site.private_sgd._RATE_FACTOR", 0.1399)
     with pytest.raises(KeyboardInterrupt):
         made.train()
     first, second = (r.arrays["update 0"] for _, task, r in engine.replies if isinstance(task, PrivateTrain))

@@ -25,7 +25,7 @@ from unfed.site.privacy.profile import training_people
 from unfed.site.site import Site
 
 # The rate follows the signal in a step against its noise, and falls evenly to a tenth over the run.
-_RATE_FACTOR, _HIGHEST_RATE, _LAST_RATE = 0.1, 3.0, 0.1
+_RATE_FACTOR, _HIGHEST_RATE, _LAST_RATE = 0.14, 4.0, 0.1
 _NUMBERS_AT_ONCE = 2**17
 
 
