@@ -59,6 +59,13 @@ def test_an_entry_waits_until_its_site_can_read_its_file(tmp_path):
     assert [due.reference for due in made.queue()] == ["OLD", "NEW"]
 
 
+def test_the_report_knows_that_a_fit_from_nothing_left_a_pending_request_out(tmp_path):
+    made = trained(tmp_path / "p", tables("abc"), **CLOSED_FORM)
+    made.forget(sites="c", later=True)
+    made.train()
+    assert "trained without the data of request 1," in made.report(gains=False).path.read_text()
+
+
 def test_the_report_and_the_receipt_say_that_a_refresh_came_first(tmp_path):
     made = trained(tmp_path / "p", tables("abc"), **CLOSED_FORM)
     made.forget(sites="c", later=True)

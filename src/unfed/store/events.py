@@ -117,6 +117,8 @@ class Round(Event, kind="round"):
     measured_rows: int | None = None
     void: bool | None = None
     """Whether a site dropped out of its masked sum, so that it changed nothing."""
+    afresh: bool | None = None
+    """Whether it fitted the model from nothing."""
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:

@@ -137,7 +137,7 @@ class State:
     def apply(self, entry: Entry) -> None:
         self.entries.append(entry)
         event = entry.event
-        if isinstance(event, Erased | Redefined) and event.method == "retrain":
+        if isinstance(event, Erased | Redefined) and event.method in ("retrain", "refit"):
             self._trained_afresh(event.missing_sites)
         match event:
             case Init():
@@ -174,6 +174,8 @@ class State:
                     PastRound(event.number, self.settings, sites, tuple(event.silent or ()), bool(event.void))
                 )
                 self.training_seconds += event.seconds * _share_of_the_model(event.lanes)
+                if event.afresh:
+                    self._trained_afresh(event.absent or ())
             case Version():
                 self.version, self.live_files = event, [*event.files, *filter(None, [self.categories_file])]
                 if event.reason == "replay":

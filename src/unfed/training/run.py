@@ -147,7 +147,9 @@ def _fit(session: Session, cohort: Cohort, joining: list[Event]) -> Model:
     )
     lane, spec = Lane(MAIN, memory=memory), RoundSpec(len(state.rounds) + 1, settings, cohort.sites)
     entry = replace(
-        run_round(cohort, [lane], spec, "train"), absent=sorted({*state.members} - {*cohort.statuses})
+        run_round(cohort, [lane], spec, "train"),
+        absent=sorted({*state.members} - {*cohort.statuses}),
+        afresh=True,
     )
     lane.model = tuned(cohort, lane.trained(), lane.sites)
     version = session.next_version("train", spec.number, lane)
