@@ -15,7 +15,7 @@ from unfed.families.neural.tasks import PrivateTrain
 from unfed.federation.local import LocalEngine
 from unfed.protocol import wire
 from unfed.protocol.masking import Offer
-from unfed.protocol.messages import SiteStatus
+from unfed.protocol.messages import GetStatus, SiteStatus
 from unfed.protocol.view import plan_of
 from unfed.site.gate import Gate
 from unfed.site.handlers import HANDLERS
@@ -292,7 +292,9 @@ def test_the_way_of_reading_is_fixed_and_a_rare_label_or_a_row_of_data_shows_now
     frames = {site: table(site, 1500) for site in "ab"}
     frames["a"][7, "label"] = "rare"
     made = private(tmp_path / "p", frames=frames)
-    assert made.train().holdout.auc > 0.8
+    assert made.train().holdout.auc > 0.8 and made.train().new_rounds == 0
+    made.forget(ids=person(tmp_path, "a", 7))
+    assert b"rare" not in (made.folder / "state" / "sites" / "a" / "roster.safetensors").read_bytes()
     settings = made.folder / "unfed.toml"
     settings.write_text(settings.read_text().replace("[data]", '[data]\nmissing = ["0.5"]'))
     with pytest.raises(InputError, match=r"data\.missing is fixed"):
@@ -303,6 +305,22 @@ def test_the_way_of_reading_is_fixed_and_a_rare_label_or_a_row_of_data_shows_now
     asked = replace(describing(label=cells[-1], id=cells[0]), privacy=plan_of(made.settings))
     reply = wire.decode(Gate(setup, tmp_path / "log", tmp_path / "erased").answer(wire.encode(asked)))
     assert isinstance(reply, RefusedError) and "has no column" in str(reply)
+
+
+def test_no_status_shows_whether_somebody_has_a_guessed_label(tmp_path):
+    frames = {site: table(site, 1500) for site in "ab"}
+    frames["a"][7, "label"] = "rare"
+    made = private(tmp_path / "p", "closed-form", frames=frames, privacy__runs=1)
+    made.train()
+    with made._opener.session() as session:
+        view = session.view()
+        views = [
+            replace(view, classes_of=view.classes_of | {guess: to})
+            for to in (None, "c0")
+            for guess in ("rare", "other")
+        ]
+        statuses = [session.federation.each({"a": GetStatus(one)})["a"] for one in views]
+    assert statuses[0] == statuses[1] and statuses[2] == statuses[3] and statuses[0].spent.can_run
 
 
 def test_too_few_people_are_told_so(tmp_path):

@@ -109,7 +109,9 @@ def agree(
         understood = Project(folder).join(dict.fromkeys(new))
     else:
         raise RefusedError("Every site has agreed already. `unfed deploy add` invites another.")
-    if not understood.schema.multi_label and any(
+    from unfed.data.schema.agree import NOISY
+
+    if not (understood.schema.multi_label or NOISY in understood.notes) and any(
         sum(site["labels"].values()) < site["rows"] for site in understood.sites.values()
     ):
         understood = replace(understood, notes=[*understood.notes, _RARE_LABELS])

@@ -50,7 +50,8 @@ def spending(cohort: Cohort) -> Spending:
     assert plan is not None
     statuses = cohort.federation.each(dict.fromkeys(cohort.statuses, GetStatus(cohort.view)))
     spent = [status.spent for status in statuses.values() if status.spent is not None]
-    runs = max((one.runs for one in spent), default=0)
+    staying = (statuses[site].spent for site in statuses.keys() - {*cohort.view.forgotten_sites})
+    runs = max((one.runs for one in staying if one is not None), default=0)
     return Spending(
         max([cohort.spent, *(one.epsilon for one in spent)]), plan.epsilon, plan.delta, plan.runs - runs
     )

@@ -123,7 +123,12 @@ def _on_the_hub(name: str) -> tuple[str, list[str]]:
     """Its latest commit, and the files that are needed of that."""
     from huggingface_hub import model_info
 
-    about = model_info(name)
+    try:
+        about = model_info(name)
+    except Exception as error:  # each kind of failure has a class of its own, in several libraries
+        raise InputError(
+            f"Hugging Face did not give it ({error}). Check the name, or give a folder"
+        ) from error
     names = (file.rfilename for file in about.siblings or ())
     return str(about.sha), [name for name in names if re.fullmatch(ENCODER_FILE, name)]
 

@@ -145,6 +145,8 @@ class VisibleRows:
         """What the request under way is about. The rows of one label among several are retained all the same."""
 
         unknown = [at for at, label in enumerate(records.label_names) if label_key(label) not in self._by_key]
+        if view.privacy is not None and not dataset.never_trains:
+            unknown = []  # such rows just sit out, since anything more would show that somebody has that label
         self._retained = (self.present | (rows_with(records.labels, unknown) & ~absent)) & ~self.forgotten
         self.changes_left_out: Changes | None = None
         if view.as_trained and (manifest := state.manifest()) is not None:
@@ -152,8 +154,7 @@ class VisibleRows:
             self.present[untrained] = False
             return  # a label that is no class was never trained on, so it can't stand in the way
 
-        # Under differential privacy such rows sit out, since an error would show that somebody has that label.
-        for code in unknown if view.privacy is None or dataset.never_trains else ():
+        for code in unknown:
             label = records.label_names[code]
             if len(rows := np.flatnonzero(rows_with(records.labels, [code]) & ~absent & ~self.forgotten)):
                 # A label that few people have may be a stray note about one of them.

@@ -25,7 +25,7 @@ def labels_by_class(view: View) -> dict[str, list[str]]:
 
 def save(visible: VisibleRows, by_class: Mapping[str, Array]) -> None:
     labels = labels_by_class(visible.view)
-    people = np.unique(visible.dataset.people[visible.present & ~visible.forgotten])
+    people = np.setdiff1d(visible.dataset.people, visible.left_out)
     about = {
         "labels": [labels[name] for name in by_class],
         "schema": _layout(visible.view),
@@ -45,10 +45,15 @@ def reusable(visible: VisibleRows) -> dict[str, Array] | None:
     by_class = {}
     for name, labels in labels_by_class(visible.view).items():
         pieces = [at for at, own in enumerate(about["labels"]) if {*own} <= {*labels}]
-        if not pieces or sum(about["rows"][at] for at in pieces) % 2**64 != _rows_of(visible, labels):
+        # Further labels, such as a class's new name, are not looked for: that would show whether anybody has one.
+        if not pieces or any(_rows_of(visible, about["labels"][at]) != about["rows"][at] for at in pieces):
             return None
         by_class[name] = tensors["sums"][pieces].sum(0)
     return by_class
+
+
+def drop(state: SiteState) -> None:
+    state.folder.drop(_FILE)
 
 
 def purge(state: SiteState, order: Purge) -> None:
@@ -57,7 +62,7 @@ def purge(state: SiteState, order: Purge) -> None:
     if np.isin(
         tensors["people"], state.lists.barred(state.lists.erased(), shared_ids=order.shared_ids).exact
     ).any():
-        state.folder.drop(_FILE)
+        drop(state)
         return
     about, erased = from_tensor(tensors["json"]), {*map(label_key, order.erased_labels)}
     staying = [at for at, labels in enumerate(about["labels"]) if erased.isdisjoint(labels)]

@@ -92,6 +92,8 @@ def release(site: Site, task: Any, reply: object) -> object:
         return Purged(reply.personal_model, reply.row_hashes and task.erased)
     if (plan := plan_in(task)) is None:
         return reply
+    if isinstance(task, Enrol) and task.refresh:
+        kept.drop(site.state)
     if isinstance(reply, Offer):  # its hash of the rows must not be comparable between two views
         return Offer(
             trains=site.name not in task.view.forgotten_sites,

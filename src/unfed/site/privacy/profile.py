@@ -40,7 +40,8 @@ def describe(site: str, source: Source, given: Schema, plan: Plan, budget: Budge
     if counts["people"] < (fewest := _THRESHOLDS * counts["threshold"]):
         raise RefusedError(
             f"{site} has too few people for privacy.epsilon = {plan.epsilon:g}: below about {fewest:,.0f}, the noise "
-            "hides even what kind of columns it has. Raise privacy.epsilon, or leave columns out with --exclude."
+            "hides even what kind of columns it has. Try a larger privacy.epsilon, or fewer columns. "
+            "A deployed site has spent budget on this try, so its operator must first delete its folder `state`."
         )
     table, label = dataset.table, dataset.labels.name
     fields: dict[str, Any] = {"rows": counts["people"], "noise": counts["sigma"], **inherited}

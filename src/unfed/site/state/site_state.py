@@ -67,10 +67,14 @@ class SiteState:
 
     def save_manifest(self, manifest: TrainingManifest, refresh: str | None = None) -> None:
         """Under the token of a `refresh`, it waits beside the present one until a purge names that token."""
+        names = manifest.label_names
+        if manifest.labels.ndim == 1:  # a label that no row has any more may be a note about an erased person
+            held = np.bincount(manifest.labels + 1, minlength=1 + len(names))[1:]
+            names = tuple(name if rows else "" for name, rows in zip(names, held, strict=True))
         rows = {
             "seals": manifest.keyed_row_hashes,
             "labels": manifest.labels,
-            "label_names": to_tensor(manifest.label_names),
+            "label_names": to_tensor(names),
         }
         people = manifest.people.tensors("people") | manifest.former_people.tensors("former_people")
         self.folder.write("roster" if refresh is None else f"{_STAGED}{refresh}", rows | people)
