@@ -1,6 +1,7 @@
 """Differential privacy, from the outside: what leaves a site, what it costs, and how erasures go."""
 
 import json
+import random
 import shutil
 from dataclasses import replace
 
@@ -24,6 +25,11 @@ from unfed.site.site import SiteSetup
 from unfed.site.state.folder import SiteFolder, from_tensor
 
 KINDS = ["mlp", "closed-form"]
+
+
+@pytest.fixture(autouse=True)
+def seeded_secrets(monkeypatch):
+    monkeypatch.setattr("secrets.token_bytes", random.Random(0).randbytes)
 
 
 def private(folder, kind="mlp", classes=2, engine=None, frames=None, **settings):
@@ -131,7 +137,8 @@ def test_with_the_secrets_fixed_an_erasure_is_the_same_whatever_the_erased_rows_
 @pytest.mark.parametrize("kind", KINDS)
 def test_queued_requests_share_a_run_and_a_refresh_takes_one(tmp_path, kind):
     made = private(tmp_path / "p", kind, privacy__runs=3, decision__sensitivity=0.99)
-    assert made.train().threshold < 0.4
+    fresh = table("fresh", 1000).filter(pl.col("label") == made.train().positive)
+    assert (made.predict(fresh)["prediction"] == fresh["label"]).mean() > 0.93
     for number in (1, 2):
         made.forget(ids=person(tmp_path, "a", number), later=True)
     made.forget(sites="c", later=True)
