@@ -28,9 +28,17 @@ def test_rows_are_scored_side_by_side_with_the_same_bits(monkeypatch, kind, shap
         np.random.default_rng(0).integers(0, 255, stored).astype("uint8" if kind == "cnn" else "float32")
     )
     feed, stack_logits = Feed(torch.from_numpy(features), np.arange(stored[0])), inference.stack_logits
-    monkeypatch.setattr(
-        inference, "stack_logits", lambda *args: threads.add(threading.get_ident()) or stack_logits(*args)
-    )
+    caller, second_worker = threading.get_ident(), threading.Event()
+
+    def watched(*args):
+        threads.add(threading.get_ident())
+        if len(threads) > 2:
+            second_worker.set()
+        if threading.get_ident() != caller:  # or the pool could hand every piece to one quick worker
+            second_worker.wait(10)
+        return stack_logits(*args)
+
+    monkeypatch.setattr(inference, "stack_logits", watched)
     logits = {}
     for cores in (1, 3):
         monkeypatch.setattr(parallel, "cores", lambda cores=cores: cores)
