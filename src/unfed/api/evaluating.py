@@ -1,11 +1,10 @@
 """Serving a user's labelled file as a site of this process, so that it is measured just as holdout rows are."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import cast
 
 import numpy as np
 
@@ -14,26 +13,9 @@ from unfed.coordinator.session import Session
 from unfed.data.records import Source
 from unfed.errors import InputError
 from unfed.federation.federation import Federation
-from unfed.protocol.tasks import R, Task
+from unfed.federation.local import LocalEngine
 from unfed.protocol.view import TEST_SITE
-from unfed.site.guard import Guard
-from unfed.site.serving import serve
 from unfed.validation.run import LabelledFile
-
-
-class _OneSite:
-    def __init__(self, guard: Guard) -> None:
-        self._guard, self.faults = guard, dict[str, str]()
-
-    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
-        replies = serve([(self._guard, task) for task in tasks.values()])
-        return zip(tasks, cast(Iterator[R], replies), strict=True)
-
-    def wait_for(self, sites: Collection[str], seconds: float) -> bool:
-        return True
-
-    def close(self) -> None:
-        pass
 
 
 @contextmanager
@@ -45,16 +27,13 @@ def labelled_file(opener: Opener, session: Session, source: Source | None) -> It
     # The lists of erased people stay with the sites, and measuring a row learns nothing from it.
     view = replace(session.view(), absent_people=(), erased_labels=(), erasures=0)
     with TemporaryDirectory() as folder:
-        guard = Guard(replace(opener.setup(settings, TEST_SITE), source=source, folder=Path(folder)))
+        engine = LocalEngine([replace(opener.setup(settings, TEST_SITE), source=source, folder=Path(folder))])
         try:
-            visible = guard.site.see(view)
+            visible = engine.site(TEST_SITE).see(view)
         except InputError as error:
             raise InputError(str(error).replace("Its data", name, 1)) from None
         records, used = visible.dataset.records, int(visible.present.sum())
-        ids = None if records.ids is None else records.ids.filter(visible.present)
-        if (
-            people := used if ids is None else ids.drop_nulls().n_unique() + ids.null_count()
-        ) < view.min_group:
+        if (people := records.count_people(np.flatnonzero(visible.present))) < view.min_group:
             raise InputError(
                 f"{name} has labelled rows of {people:,} people, and figures need {view.min_group}. "
                 "Bring more, or lower that with --set audit.min_group=N."
@@ -64,4 +43,4 @@ def labelled_file(opener: Opener, session: Session, source: Source | None) -> It
         notes = [
             f"{name}: {rows:,} row(s) {why}, and are left out." for why, rows in left_out.items() if rows
         ]
-        yield LabelledFile(name, Federation(_OneSite(guard)), view, [*records.notes, *notes])
+        yield LabelledFile(name, Federation(engine), view, [*records.notes, *notes])

@@ -124,7 +124,7 @@ def _describe(entry: Entry) -> str:
             standbys = count(len(entry["standbys"]), "standby")
             return (
                 f"{entry['number']} ({entry['reason']}): {entry['model']['file'][:12]}, {standbys}{residue}"
-                + (f"; {Spending(**spent)}" if (spent := (entry.get("details") or {}).get("privacy")) else "")
+                + (f"; {spent}" if (spent := Spending.recorded(entry.get("details"))) else "")
             )
         case "request":
             reference = f" ({entry['reference']})" if entry["reference"] else ""

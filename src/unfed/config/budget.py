@@ -1,8 +1,9 @@
 """A privacy budget: its plan for a project's lifetime, and how much of it is spent."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -43,6 +44,11 @@ class Spending:
     limit: float
     delta: float
     runs_left: int
+
+    @classmethod
+    def recorded(cls, details: Mapping[str, Any] | None) -> Self | None:
+        """As the details of a model or an erasure have it. None without differential privacy."""
+        return cls(**spent) if details and (spent := details.get("privacy")) else None
 
     def __str__(self) -> str:
         runs = f"{self.runs_left} run{'' if self.runs_left == 1 else 's'} left"

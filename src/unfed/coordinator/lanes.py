@@ -8,6 +8,7 @@ from unfed.config.settings import TrainingSettings
 from unfed.errors import RefusedError
 from unfed.families.base import Memory
 from unfed.models.model import Model
+from unfed.protocol.sums import Report
 from unfed.runtime.tensors import Array
 from unfed.store.events import LaneRecord
 
@@ -64,3 +65,10 @@ class Played(NamedTuple):
     silent: set[str]
     """The sites that gave no good reply."""
     void: bool = False
+
+
+def record_of(reports: Mapping[str, Report], quantity: str) -> LaneRecord:
+    """Each site's hash of what it sent as this quantity, and its signature if it signs."""
+    hashes = {site: report.hashes[quantity] for site, report in reports.items()}
+    signed = {site: report.signatures[quantity] for site, report in reports.items() if report.signatures}
+    return LaneRecord(hashes, signed or None)

@@ -79,4 +79,4 @@ def require_private_form(family: Family, settings: Settings) -> None:
 
 def statement(details: Mapping[str, Any]) -> list[str]:
     """What a model's record says of the budget: one sentence, or none."""
-    return [Spending(**details["privacy"]).statement] if "privacy" in details else []
+    return [spent.statement] if (spent := Spending.recorded(details)) else []

@@ -65,6 +65,13 @@ class Records:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def count_people(self, rows: NDArray[Any]) -> int:
+        """How many people the rows at these positions are of. A row without an id counts as one."""
+        if self.ids is None:
+            return len(rows)
+        ids = self.ids.gather(rows)
+        return ids.drop_nulls().n_unique() + ids.null_count()
+
     def category_counts(self, schema: Schema, chosen: NDArray[Any]) -> NDArray[np.int64]:
         """How many of the chosen rows have each of the schema's categories."""
         if self.spans is not None:

@@ -10,7 +10,7 @@ from unfed.protocol.tasks import R, Task
 from unfed.runtime.progress import Progress, silent
 from unfed.site.guard import Guard
 from unfed.site.serving import serve
-from unfed.site.site import SiteSetup
+from unfed.site.site import Site, SiteSetup
 
 
 class LocalEngine:
@@ -21,6 +21,9 @@ class LocalEngine:
         for guard in self._sites.values():
             guard.site.loader.progress = progress
         self.faults: dict[str, str] = {}
+
+    def site(self, name: str) -> Site:
+        return self._sites[name].site
 
     def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         names = sorted(tasks)

@@ -79,9 +79,7 @@ def unless_emptied(site: Site, view: View, count: Callable[[VisibleRows], R], no
 
 def trains(visible: VisibleRows) -> bool:
     """What a site sends from very few people is all but their rows."""
-    rows, ids = visible.sample(Rows(), ()).feed.rows, visible.dataset.records.ids
-    ids = None if ids is None else ids.gather(rows)
-    people = len(rows) if ids is None else ids.drop_nulls().n_unique() + ids.null_count()
+    people = visible.dataset.records.count_people(visible.sample(Rows(), ()).feed.rows)
     return people >= max(1, visible.view.min_group)
 
 

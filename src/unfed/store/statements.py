@@ -102,11 +102,8 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
             f"{erasure['method']} ran without {', '.join(missing)}, as the operator accepted. "
             "`unfed train` brings a site back into the model once its data can be read."
         )
-    if spending := (erasure.get("details") or {}).get("privacy"):
-        said += [
-            _RETIRED if erasure["method"] == "retire" else _IN_DISTRIBUTION,
-            Spending(**spending).statement,
-        ]
+    if spending := Spending.recorded(erasure.get("details")):
+        said += [_RETIRED if erasure["method"] == "retire" else _IN_DISTRIBUTION, spending.statement]
     elif erasure.get("masked") and erasure["model_before"] != erasure["model_after"]:
         also = f", and what {', '.join(missing)} did" if missing else ""
         said.append(

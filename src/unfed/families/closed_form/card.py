@@ -9,7 +9,7 @@ import torch
 from unfed.config.schema import Schema
 from unfed.families.closed_form.archive import Archive
 from unfed.families.closed_form.features import head
-from unfed.families.closed_form.features.scorecard import KNOTS, Scorecard
+from unfed.families.closed_form.features.scorecard import KNOTS, ONE, ZERO, Scorecard
 from unfed.families.closed_form.gram import GramMatrix
 from unfed.families.explanations import as_curves
 from unfed.models.model import Model
@@ -18,7 +18,6 @@ from unfed.store.events import Kept
 from unfed.store.files import Files
 
 GRID = np.arange(len(KNOTS))
-ZERO, ONE = np.searchsorted(KNOTS, [0, 1])
 
 
 class Column(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from unfed.coordinator.session import Session
-from unfed.families.closed_form.card import GRID, ONE, Card, Column
-from unfed.families.closed_form.features.scorecard import KNOTS
+from unfed.families.closed_form.card import GRID, Card, Column
+from unfed.families.closed_form.features.scorecard import KNOTS, ONE
 from unfed.families.explanations import MOST_CATEGORIES, Axis, Effect
 from unfed.runtime.tensors import Array
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from unfed.config.schema import ERASED_CATEGORY
-from unfed.families.closed_form.card import ZERO, Card, Column
-from unfed.families.closed_form.features.scorecard import KNOTS
+from unfed.families.closed_form.card import Card, Column
+from unfed.families.closed_form.features.scorecard import KNOTS, ZERO
 from unfed.families.explanations import Line
 
 

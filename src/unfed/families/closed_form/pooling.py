@@ -10,6 +10,7 @@ import numpy as np
 
 from unfed.config.schema import ALL_ROWS
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.lanes import record_of
 from unfed.errors import RefusedError
 from unfed.families.closed_form.archive import TOTAL, Archive
 from unfed.families.closed_form.features.base import check_width
@@ -97,11 +98,7 @@ class Pool:
         records = {}
         for at in range(max(map(len, self._reports.values()), default=0)):
             reports = {site: own[at] for site, own in sorted(self._reports.items()) if at < len(own)}
-            hashes = {site: report.hashes["gram"] for site, report in reports.items()}
-            signed = {
-                site: report.signatures["gram"] for site, report in reports.items() if report.signatures
-            }
-            records[f"statistics {at + 1}"] = LaneRecord(hashes, signed or None)
+            records[f"statistics {at + 1}"] = record_of(reports, "gram")
         return records
 
     def _of_class(self, name: str, sites: Sequence[str]) -> GramMatrix | None:

@@ -8,14 +8,13 @@ import numpy as np
 from unfed.config.schema import Schema
 from unfed.coordinator import private
 from unfed.coordinator.cohort import Cohort
-from unfed.coordinator.lanes import Lane, Played, RoundSpec
+from unfed.coordinator.lanes import Lane, Played, RoundSpec, record_of
 from unfed.families.neural import average
 from unfed.families.neural.architecture import network_of
 from unfed.families.neural.tasks import PrivateTrain
 from unfed.models.model import Model
 from unfed.runtime.seeding import key
 from unfed.runtime.tensors import Array
-from unfed.store.events import LaneRecord
 
 _PIXEL_CENTRE, _PIXEL_SPREAD = 128.0, 64.0
 
@@ -39,10 +38,8 @@ def run_round(cohort: Cohort, lanes: Sequence[Lane], spec: RoundSpec) -> Played:
     if spec.number == view.privacy.rounds:
         private.finish(cohort, lane, lane.model, sites)
     reports = totals.reports
-    record = LaneRecord({site: report.hashes["update 0"] for site, report in reports.items()})
-    signed = {site: report.signatures["update 0"] for site, report in reports.items() if report.signatures}
     shares = {site: float(report.figures["weight"]) / total for site, report in reports.items()}
-    return Played({lane.name: replace(record, signatures=signed or None, weights=shares)}, set())
+    return Played({lane.name: replace(record_of(reports, "update 0"), weights=shares)}, set())
 
 
 def scaler_of(schema: Schema) -> Array:

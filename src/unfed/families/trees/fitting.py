@@ -9,7 +9,7 @@ import numpy as np
 
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import positive_index
-from unfed.coordinator.lanes import Lane
+from unfed.coordinator.lanes import Lane, record_of
 from unfed.data.packing import category_spans
 from unfed.errors import RefusedError
 from unfed.families.trees import binning, blending, growth
@@ -98,10 +98,8 @@ class _Fit:
             for booster, own, weight in zip(boosters, kept, weights, strict=True)
         ]
         whole = model(np.rint(biases * UNIT), [trees for own in kept for trees in own])
-        hashes = {site: report.hashes["numbers"] for site, report in census.reports.items()}
-        signed = {site: r.signatures["numbers"] for site, r in census.reports.items() if r.signatures}
         choices = {"boosters": details, "sites_too_small_to_validate": len(self._sites) - self._validating}
-        return whole, choices, LaneRecord(hashes, signed or None)
+        return whole, choices, record_of(census.reports, "numbers")
 
     def _trends(self) -> Array:
         """`model.monotone` speaks of the positive class, and the score of the second."""

@@ -17,6 +17,7 @@ from unfed.runtime.tensors import Array
 _OCTAVES = 128  # all that single precision holds
 _POSITIVE = 2.0 ** np.arange(-_OCTAVES, _OCTAVES + 1)
 KNOTS: Array = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
+ZERO, ONE = np.searchsorted(KNOTS, [0, 1])  # the positions of those two knots
 # In squared octaves. Below this spread, single precision can't hold the weights of a slope.
 _CONSTANT = 1e-12
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from unfed.config.schema import Schema
 from unfed.families.closed_form.features.choice import features_of
-from unfed.families.closed_form.features.scorecard import KNOTS
+from unfed.families.closed_form.features.scorecard import KNOTS, ONE, ZERO
 from unfed.protocol.view import View
 from unfed.runtime.tensors import Array
 
 _MOST_KNOTS = 6
-_ZERO, _ONE = np.searchsorted(KNOTS, [0, 1])
 
 
 class Basis(Protocol):
@@ -42,7 +41,7 @@ class _Knots:
         self._knots = [_knots(schema.histograms.get(name, ())) for name in schema.numbers]
         self._inputs = schema.input_shape[0]
         self._starts = [*accumulate(map(len, self._knots), initial=0)]
-        knots = [*self._knots, *[np.array([_ONE])] * (self._inputs - len(self._knots))]
+        knots = [*self._knots, *[np.array([ONE])] * (self._inputs - len(self._knots))]
         self.used = np.concatenate([at * len(KNOTS) + own for at, own in enumerate(knots)])
         self.width = len(self.used)
         self.radius = float(np.sqrt(len(schema.numbers) + len(schema.gaps) + len(schema.categories)))
@@ -54,7 +53,7 @@ class _Knots:
             for column, knots in zip(codes.T, self._knots, strict=False)
             for one in np.eye(len(knots))
         ]
-        flags = codes[:, len(self._knots) :].T == _ONE
+        flags = codes[:, len(self._knots) :].T == ONE
         return np.asarray(np.nan_to_num(np.stack([*hats, *flags], 1).astype(float)))
 
     def widen(self, weights: Array) -> Array:
@@ -62,19 +61,19 @@ class _Knots:
         for output, own in zip(table, weights, strict=True):
             for line, knots, start in zip(output, self._knots, self._starts, strict=False):
                 line[:] = np.interp(places, knots, own[start : start + len(knots)])
-            output[len(self._knots) :, _ONE:] = own[self._starts[-1] :, None]
+            output[len(self._knots) :, ONE:] = own[self._starts[-1] :, None]
         return table.reshape(len(weights), -1)
 
 
 def _knots(bins: tuple[tuple[float, float], ...]) -> Array:
     """As places on the scorecard's grid: both ends, zero if rows are there, and between them the quantiles."""
     if not bins:
-        return np.array([_ZERO, _ONE])
+        return np.array([ZERO, ONE])
     edges, shares = np.array(bins).T
     places: Array = np.asarray(np.searchsorted(KNOTS, edges))
     ends = np.unique([places[0] - (edges[0] < 0), places[-1] + (edges[-1] > 0), *places[edges == 0]])
     if len(every := np.union1d(ends, places)) <= _MOST_KNOTS:
-        return every if len(every) > 1 else np.array([_ZERO, _ONE])
+        return every if len(every) > 1 else np.array([ZERO, ONE])
     held, count = shares * (edges != 0), _MOST_KNOTS - len(ends)
     between = places[np.searchsorted(np.cumsum(held) / held.sum(), (np.arange(count) + 0.5) / count)]
     return np.union1d(ends, between)

@@ -7,7 +7,7 @@ import numpy as np
 
 from unfed.coordinator import private
 from unfed.coordinator.cohort import Cohort
-from unfed.coordinator.lanes import Lane
+from unfed.coordinator.lanes import Lane, record_of
 from unfed.errors import RefusedError
 from unfed.families.closed_form.archive import TOTAL, Archive
 from unfed.families.closed_form.features import head
@@ -36,11 +36,7 @@ def fit(cohort: Cohort, lane: Lane, sites: Sequence[str], number: int) -> dict[s
     if isinstance(lane.memory, Archive):  # reasons and effects are measured from the rows' mean
         total = totals["grams"].sum(0)[:-1]
         lane.memory.keep(TOTAL + digest(total)[:32], GramMatrix(basis.used, total))
-    reports = totals.reports
-    signed = {site: report.signatures["grams"] for site, report in reports.items() if report.signatures}
-    return {
-        "statistics": LaneRecord({site: one.hashes["grams"] for site, one in reports.items()}, signed or None)
-    }
+    return {"statistics": record_of(totals.reports, "grams")}
 
 
 def discriminant(grams: Array, width: int) -> tuple[Array, Array]:
