@@ -86,7 +86,7 @@ def chunks(schedules: Sequence[Schedule], target: Target, classes: int) -> Itera
     start = 0
     while start < ends[0]:
         check_interrupt()
-        running = schedules[: (ends > start).sum()]
+        running = schedules[: int((ends > start).sum())]
         numbers = len(running) * width * max(prod(features.shape[1:]), classes)
         steps = min(max(1, _CHUNK_NUMBERS // numbers), int(ends[0]) - start)
         shares = np.zeros((len(running), steps, width), np.float32)
