@@ -13,7 +13,7 @@ from typing import IO
 from unfed.config.permissions import Permission
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.protocol import wire
-from unfed.protocol.tasks import R, Task
+from unfed.protocol.tasks import Task
 from unfed.site.guard import Guard
 from unfed.site.serving import serve
 from unfed.site.site import SiteSetup
@@ -27,7 +27,7 @@ class ProcessEngine:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.faults: dict[str, str] = {}
 
-    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def run[R](self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         processes = {name: self._process(name) for name in sorted(tasks)}
         for name, process in processes.items():
             _send(process.stdin, self.carry(name, wire.encode(tasks[name])))

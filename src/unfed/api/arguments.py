@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from unfed.errors import InputError, unknown
 
-PathLike = str | os.PathLike[str]
-Names = str | int | Iterable[str | int]
-Ids = PathLike | Iterable[str | int] | None
-Overrides = Mapping[str, Any] | None
+type PathLike = str | os.PathLike[str]
+type Names = str | int | Iterable[str | int]
+type Ids = PathLike | Iterable[str | int] | None
+type Overrides = Mapping[str, Any] | None
 
 
 def in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ from unfed.store.state import State
 from unfed.store.store import Store
 from unfed.training import personal
 
-MakeEngine = Callable[[Sequence[SiteSetup]], Engine]
+type MakeEngine = Callable[[Sequence[SiteSetup]], Engine]
 
 _FIXED, _ABOUT_IDS = ("sites.", "data.", "model."), ("data.ids", "data.exact_ids")
 

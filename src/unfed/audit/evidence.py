@@ -22,7 +22,7 @@ from unfed.audit.significance import (
 )
 from unfed.runtime.tensors import Array
 
-Verdict = Literal["residue", "clear", "inconclusive"]
+type Verdict = Literal["residue", "clear", "inconclusive"]
 
 _TOO_FEW_RETRAINS = f"It needs audit.references of {FEWEST_FOR_DISTANCES} or more."
 _NONE_RAN: tuple[Verdict, str] = "inconclusive", "No test had enough rows or retrains to run on."

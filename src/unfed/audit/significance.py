@@ -13,7 +13,7 @@ import numpy as np
 
 from unfed.runtime.tensors import Array
 
-Kind = Literal["one-sided", "two-sided", "distance"]
+type Kind = Literal["one-sided", "two-sided", "distance"]
 
 # Retrains that agree to the last digit must not make a trifle look like a discovery.
 LEAST_SPREAD = 1e-6

@@ -19,7 +19,7 @@ from unfed.store.events import Round, Scope
 from unfed.store.verification import Verification, verify_receipt
 from unfed.training.absence import absences
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 
 @command

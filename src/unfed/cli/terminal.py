@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
-T = TypeVar("T")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _ASCII_SIGNS = {"→": "->", "–": "-", "−": "-", "×": "x", "…": "...", "\N{REPLACEMENT CHARACTER}": "?"}
 _SPELL_OUT = "unfed-spell-out"
@@ -93,7 +92,7 @@ class Terminal:
             table.add_row(*map(self._cell, row))
         self._console.print(table)
 
-    def result(self, value: T, show: Callable[[Terminal, T], None] | str) -> None:
+    def result[T](self, value: T, show: Callable[[Terminal, T], None] | str) -> None:
         """Print `value` as JSON, or for people by `show`: a function, or the sentence itself."""
         self.close()
         if self.as_json:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from unfed.config.schema import ERASED_CATEGORY
 
-Categories = Mapping[str, Sequence[str]]
-Positions = Mapping[str, Collection[int]]
+type Categories = Mapping[str, Sequence[str]]
+type Positions = Mapping[str, Collection[int]]
 """Some of each column's categories, by their places in its list."""
 
 

@@ -1,7 +1,7 @@
 """What the sites have agreed that their data means: the `[data]` table of `unfed.toml`."""
 
 from datetime import date
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
@@ -13,7 +13,7 @@ COLUMNS, IMAGE = "columns", "image"
 
 ALL_ROWS = "(all rows)"
 """With several labels a row, no class parts the rows, and they are counted and summed as this one group."""
-Medium: TypeAlias = Literal["image", "text"]
+type Medium = Literal["image", "text"]
 
 FILTER_FEATURES, WORD_FEATURES = 1088, 1024
 """How many features the built-in filters give an image, and hashed words a text."""

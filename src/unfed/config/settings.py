@@ -18,7 +18,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-Keep = Literal["updates", "footprints", "aggregates"]
+type Keep = Literal["updates", "footprints", "aggregates"]
 
 DEFAULTS_BY_KIND: dict[str, dict[str, dict[str, Any]]] = {
     "table": {

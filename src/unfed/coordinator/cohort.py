@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from unfed.protocol.view import Rows, View
 from unfed.runtime.progress import Progress
 from unfed.runtime.tensors import Array
 from unfed.store.events import Event
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ class Cohort:
         """The same sites, for rounds that belong to no model of the project."""
         return replace(self, journal=[], _known={})
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """For what follows from the sites' data alone, such as a scaler."""
         if key not in self._known:
             self._known[key] = compute()

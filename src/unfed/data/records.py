@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 import polars as pl
@@ -26,10 +26,10 @@ class PandasFrame(Protocol):
     def iloc(self) -> Any: ...
 
 
-Source: TypeAlias = Path | pl.DataFrame | PandasFrame | tuple[NDArray[Any], NDArray[Any]] | NDArray[Any]
-Purpose: TypeAlias = Literal["site", "test", "predict"]
+type Source = Path | pl.DataFrame | PandasFrame | tuple[NDArray[Any], NDArray[Any]] | NDArray[Any]
+type Purpose = Literal["site", "test", "predict"]
 """What a source is read as: a site's rows, a test set, or rows to predict, whose labels are ignored."""
-Skip: TypeAlias = Callable[[pl.Series | None, pl.Series], NDArray[np.bool_]]
+type Skip = Callable[[pl.Series | None, pl.Series], NDArray[np.bool_]]
 """Given a table's ids and labels, the rows to pass over before any of their other cells or files is read."""
 
 

@@ -26,7 +26,7 @@ from nvflare.fuel.f3.cellnet.defs import (
 )
 from nvflare.fuel.f3.message import Message
 
-Fields = dict[str, Any]
+type Fields = dict[str, Any]
 
 SERVER = "server"
 CHUNK_BYTES = 2**17

@@ -12,7 +12,7 @@ from unfed.deploy.kit import Kit
 from unfed.deploy.reports import Report
 from unfed.errors import RefusedError
 
-Order = dict[str, Any]
+type Order = dict[str, Any]
 
 # What the server may take beyond an order's own limit.
 _SLACK_SECONDS = 60.0

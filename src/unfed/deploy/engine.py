@@ -12,7 +12,7 @@ from unfed.federation.local import LocalEngine
 from unfed.protocol import wire
 from unfed.protocol.messages import ListPeople
 from unfed.protocol.sums import SumTask
-from unfed.protocol.tasks import R, Task
+from unfed.protocol.tasks import Task
 from unfed.protocol.view import TEST_SITE
 from unfed.site.site import SiteSetup
 from unfed.store.state import State
@@ -43,7 +43,7 @@ class FlareEngine:
         """By site, the worker that holds a rehearsal's list of people, which is on no disk."""
         self.faults: dict[str, str] = {}
 
-    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def run[R](self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         remote = {site: task for site, task in tasks.items() if site != TEST_SITE}
         replies = self._exchange(remote) if remote else {}
         for site in sorted(tasks):

@@ -12,7 +12,7 @@ from pathlib import Path
 from unfed.deploy.channel import CHUNK_BYTES, Fields
 from unfed.deploy.reports import Report
 
-Answer = tuple[Fields, bytes]
+type Answer = tuple[Fields, bytes]
 
 _LOST = "Its connection was lost."
 _WORKER_ENDED = (

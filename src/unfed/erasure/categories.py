@@ -17,7 +17,7 @@ from unfed.store.events import CategoriesErased, Event
 from unfed.store.files import Files
 from unfed.store.state import State
 
-Places = dict[str, list[int]]
+type Places = dict[str, list[int]]
 
 
 def unheld(session: Session, view: View, statuses: Mapping[str, SiteStatus]) -> Places | None:

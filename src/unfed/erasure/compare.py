@@ -31,7 +31,7 @@ from unfed.store.events import MAIN, Scope
 from unfed.training.comparison import compare_strategies
 from unfed.training.rounds import replay
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class Context:
         return self.update_log.footprint(self.scope.sites)[: self.network.layout.trainable]
 
 
-Need = Callable[[Context], str | None]
+type Need = Callable[[Context], str | None]
 """Says what is missing, if anything is."""
 
 

@@ -13,7 +13,7 @@ from unfed.errors import InputError
 from unfed.protocol.messages import Changes
 from unfed.runtime.notebook import Shown
 
-Depth = Literal["quick", "full"]
+type Depth = Literal["quick", "full"]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from unfed.errors import InputError, RefusedError
 from unfed.store.classes import ClassBook
 from unfed.targets.choice import target_for
 
-Sources = dict[str, list[str]]
+type Sources = dict[str, list[str]]
 """Each new class, in order, with the present classes that it comes from."""
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from unfed.models.model import Model
 from unfed.runtime.tensors import Array
 
-Explainer = Callable[[Array], Array]
+type Explainer = Callable[[Array], Array]
 """From rows of a table's inputs to [curve, 1 + column, row]: the training rows' mean score, and then what
 each of the schema's numbers and categories adds to it. They sum to the row's score."""
 

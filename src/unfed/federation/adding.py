@@ -9,7 +9,7 @@ from unfed.protocol.masking import Masked, TooWide
 from unfed.protocol.sums import Contribution, Report, SumTask, Totals
 from unfed.runtime.tensors import Array
 
-Disclose = Callable[[str, Contribution], None]
+type Disclose = Callable[[str, Contribution], None]
 
 
 def no_totals(tasks: Mapping[str, SumTask]) -> Totals:

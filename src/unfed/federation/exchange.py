@@ -8,7 +8,7 @@ from unfed.errors import RefusedError
 from unfed.protocol.masking import Masked, TooWide
 from unfed.protocol.messages import Consent, GetStatus, SiteStatus
 from unfed.protocol.sums import SumTask
-from unfed.protocol.tasks import R, Task
+from unfed.protocol.tasks import Task
 
 _log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Engine(Protocol):
     faults: dict[str, str]
     """Why each site was last left out, where that is known."""
 
-    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def run[R](self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         """The replies, one at a time. A site that gave none in time is left out."""
 
     def wait_for(self, sites: Collection[str], seconds: float) -> bool:
@@ -34,7 +34,7 @@ class Exchange:
         self.consents: dict[str, Consent] = {}
         """Of the sites whose latest status came, and named no problem."""
 
-    def replies(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def replies[R](self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         for site, task in tasks.items():
             self.faults.pop(site, None)
             if isinstance(task, GetStatus):

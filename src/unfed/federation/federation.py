@@ -11,7 +11,7 @@ from unfed.federation.exchange import Engine, Exchange
 from unfed.federation.secure import SecureSums
 from unfed.protocol.masking import Roster
 from unfed.protocol.sums import SumTask, Totals
-from unfed.protocol.tasks import R, Task
+from unfed.protocol.tasks import Task
 from unfed.protocol.view import TEST_SITE, View
 
 __all__ = ["Engine", "Federation"]
@@ -93,7 +93,7 @@ class Federation:
         self._require(totals.silent if everyone else ())
         return totals
 
-    def each(self, tasks: Mapping[str, Task[R]], *, everyone: bool = False) -> dict[str, R]:
+    def each[R](self, tasks: Mapping[str, Task[R]], *, everyone: bool = False) -> dict[str, R]:
         """Each site's own reply, in the order of the sites' names."""
         assert not any(isinstance(task, SumTask) or task.discloses is None for task in tasks.values())
         replies = dict(sorted(self._exchange.replies(tasks)))

@@ -6,7 +6,7 @@ from typing import cast
 from unfed.errors import RefusedError
 from unfed.models.device import choose_device
 from unfed.protocol.messages import CheckLists, Purge
-from unfed.protocol.tasks import R, Task
+from unfed.protocol.tasks import Task
 from unfed.runtime.progress import Progress, silent
 from unfed.site.guard import Guard
 from unfed.site.serving import serve
@@ -25,14 +25,14 @@ class LocalEngine:
     def site(self, name: str) -> Site:
         return self._sites[name].site
 
-    def run(self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def run[R](self, tasks: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         names = sorted(tasks)
         if all(isinstance(task, Purge | CheckLists) for task in tasks.values()):
             return self._tend_state(tasks)
         replies = serve([(self._sites[name], tasks[name]) for name in names])
         return zip(names, cast(Iterator[R], replies), strict=True)
 
-    def _tend_state(self, orders: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
+    def _tend_state[R](self, orders: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         """A site whose own state is damaged is left out, and stops nobody else."""
         for name in sorted(orders):
             try:

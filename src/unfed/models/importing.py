@@ -16,7 +16,7 @@ from types import ModuleType
 
 from unfed.config.settings import Settings
 
-Modules = dict[str, ModuleType]
+type Modules = dict[str, ModuleType]
 
 _turn = threading.RLock()
 _imported: dict[Path, tuple[Modules, list[bytes]]] = {}

@@ -8,7 +8,7 @@ from torch import nn
 
 from unfed.errors import InputError
 
-Builder = Callable[..., object]
+type Builder = Callable[..., object]
 
 
 def find_builder(path: str | None) -> Builder | None:

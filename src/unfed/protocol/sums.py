@@ -15,7 +15,7 @@ from unfed.protocol.tasks import DataTask, Message
 from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array, digest
 
-Shapes = dict[str, tuple[int, ...]]
+type Shapes = dict[str, tuple[int, ...]]
 
 
 class Quantity(NamedTuple):

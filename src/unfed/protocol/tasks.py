@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from unfed.models.model import Model
 from unfed.protocol.view import View
-
-R = TypeVar("R")
 
 
 class Disclosure(Enum):
@@ -34,7 +32,7 @@ class Message:
             raise TypeError(f"Messages travel by name, and {other.__module__} has a {cls.__name__} already.")
 
 
-class Task(Message, Generic[R]):
+class Task[R](Message):
     """A request to a site, which answers with an `R`. No reply holds a row, an id or one record's score."""
 
     discloses: ClassVar[Disclosure | None] = None
@@ -52,7 +50,7 @@ class Task(Message, Generic[R]):
 
 
 @dataclass(frozen=True, eq=False)
-class DataTask(Task[R]):
+class DataTask[R](Task[R]):
     """A task about a site's rows."""
 
     view: View

@@ -13,8 +13,8 @@ from unfed.targets.choice import target_for
 
 TEST_SITE = "(test set)"
 
-Part = Literal["train", "validation", "holdout"]
-Side = Literal["retained", "forgotten", "both"]
+type Part = Literal["train", "validation", "holdout"]
+type Side = Literal["retained", "forgotten", "both"]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -30,8 +30,6 @@ from unfed.targets.metrics import doubts
 from unfed.training.tracking import History
 from unfed.validation.results import Evaluated
 from unfed.validation.run import evaluate_model
-
-T = TypeVar("T")
 
 # Each site's gain costs about one more training run.
 QUICK_TRAINING_SECONDS = 30
@@ -63,7 +61,7 @@ def write(
     dossiers = requests.dossiers(state, session.settings.erasure.due_days)
     left_out: dict[str, str] = {}
 
-    def optional(part: str, make: Callable[[], T], excused: type[UnfedError] = UnfedError) -> T | None:
+    def optional[T](part: str, make: Callable[[], T], excused: type[UnfedError] = UnfedError) -> T | None:
         try:
             return make()
         except excused as error:

@@ -5,19 +5,15 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 from unfed.runtime.numerics import pinned
 from unfed.runtime.threads import cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _worker = threading.local()
 
 
 @pinned()
-def spread(work: Callable[[T], R], items: Sequence[T], *, together: bool) -> list[R]:
+def spread[T, R](work: Callable[[T], R], items: Sequence[T], *, together: bool) -> list[R]:
     """Map `work` over `items`, in parallel if `together`. Either way the results have the same bits."""
     if not together or min(free_cores(), len(items)) < 2:
         return [work(item) for item in items]

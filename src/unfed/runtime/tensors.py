@@ -29,7 +29,7 @@ class _ByNumber:
 
 
 Array = Annotated[NDArray[Any], _ByNumber()]
-SlotKind = Literal["trainable", "frozen", "buffer", "counter"]
+type SlotKind = Literal["trainable", "frozen", "buffer", "counter"]
 
 
 @dataclass(frozen=True)

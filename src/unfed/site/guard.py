@@ -16,7 +16,7 @@ from unfed.errors import RefusedError
 from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Describe, SiteStatus
 from unfed.protocol.sums import Contribution, SumTask
-from unfed.protocol.tasks import DataTask, Disclosure, R, Task, with_models
+from unfed.protocol.tasks import DataTask, Disclosure, Task, with_models
 from unfed.protocol.view import TEST_SITE
 from unfed.site import blurring, label_guard
 from unfed.site.privacy import policy
@@ -34,7 +34,7 @@ class Guard:
         self._passed: tuple[str | None, ...] | None = None
         self._study = StudyCheck(setup.name, setup.folder, required=setup.requires_approval)
 
-    def admit(self, task: Task[R]) -> Task[R]:
+    def admit[R](self, task: Task[R]) -> Task[R]:
         """The task as the site will carry it out, or a refusal."""
         setup = self.site.setup
         if not all(map(_FILE_NAME.fullmatch, task.file_names())):

@@ -1,23 +1,23 @@
 """Which function answers which task."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from unfed.errors import InputError
 from unfed.protocol.sums import Contribution, ModelTask
-from unfed.protocol.tasks import DataTask, R, Task
+from unfed.protocol.tasks import DataTask, Task
 from unfed.runtime.parallel import spread
 from unfed.site.dataset import Sample
 from unfed.site.site import Site
 
-Handled = TypeVar("Handled", bound=Task[Any])
-OnRows = TypeVar("OnRows", bound=ModelTask)
-Batch = Sequence[tuple[Site, Handled]]
+type Batch[Handled: Task[Any]] = Sequence[tuple[Site, Handled]]
 
 HANDLERS: dict[type, Callable[[Batch[Any]], Iterable[object]]] = {}
 
 
-def answers(kind: type[Handled]) -> Callable[[Callable[[Site, Handled], R]], Callable[[Site, Handled], R]]:
+def answers[Handled: Task[Any], R](
+    kind: type[Handled],
+) -> Callable[[Callable[[Site, Handled], R]], Callable[[Site, Handled], R]]:
     """Marks the function that gives one site's reply to a task of that kind."""
 
     def register(answer: Callable[[Site, Handled], R]) -> Callable[[Site, Handled], R]:
@@ -38,7 +38,9 @@ def answers(kind: type[Handled]) -> Callable[[Callable[[Site, Handled], R]], Cal
     return register
 
 
-def answers_on_rows(kind: type[OnRows]) -> Callable[[Callable[[Site, OnRows, Sample], Contribution]], object]:
+def answers_on_rows[OnRows: ModelTask](
+    kind: type[OnRows],
+) -> Callable[[Callable[[Site, OnRows, Sample], Contribution]], object]:
     """The same for a function that also takes the task's rows. It is not called below the minimum group."""
 
     def register(answer: Callable[[Site, OnRows, Sample], Contribution]) -> object:

@@ -13,7 +13,7 @@ from unfed.site.id_hashes import id_hashes
 from unfed.site.state.lists import NOBODY, IdHashes
 from unfed.site.state.site_state import SiteState, TrainingManifest
 
-IdList = Path | tuple[Any, ...] | None
+type IdList = Path | tuple[Any, ...] | None
 
 
 def entered_people(task: FindPeople, state: SiteState, id_list: IdList) -> IdHashes:

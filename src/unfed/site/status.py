@@ -14,7 +14,6 @@ from unfed.protocol.measures import FindCategories
 from unfed.protocol.messages import Changes, Consent, Describe, Done, Enrol, GetStatus, SiteStatus
 from unfed.protocol.signatures import public_key
 from unfed.protocol.sums import Contribution
-from unfed.protocol.tasks import R
 from unfed.protocol.view import Rows, View
 from unfed.runtime.tensors import digest
 from unfed.site import hashing
@@ -67,7 +66,7 @@ def _find_categories(site: Site, task: FindCategories) -> Contribution:
     return unless_emptied(site, task.view, _categories_held, Contribution())
 
 
-def unless_emptied(site: Site, view: View, count: Callable[[VisibleRows], R], nothing: R) -> R:
+def unless_emptied[R](site: Site, view: View, count: Callable[[VisibleRows], R], nothing: R) -> R:
     """With all its rows erased, a site may have emptied or deleted its file."""
     try:
         return count(site.see(view))

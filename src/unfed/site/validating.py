@@ -1,7 +1,6 @@
 """A site's side of `unfed evaluate`, and of counting flipped decisions."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -30,11 +29,10 @@ from unfed.site.scoring import outputs
 from unfed.site.site import Site
 from unfed.targets.calibration import log_odds
 
-OnScores = TypeVar("OnScores", bound=ScoreTask)
 _FAR = 1e30
 
 
-def _answers_on_scores(
+def _answers_on_scores[OnScores: ScoreTask](
     kind: type[OnScores],
 ) -> Callable[[Callable[[Site, OnScores, Scored], Contribution]], object]:
     """The function is not called below the minimum group, which here counts people."""

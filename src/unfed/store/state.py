@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from unfed.runtime.account import account
 from unfed.store.classes import ClassBook
@@ -85,9 +85,6 @@ def _share_of_the_model(lanes: Mapping[str, LaneRecord]) -> float:
     """Of a round's work, counted in the sites' updates. A retrain has no standbys to train."""
     updates = {name: len(lane.hashes) for name, lane in lanes.items()}
     return updates[MAIN] / sum(updates.values()) if updates.get(MAIN) else 1.0
-
-
-E = TypeVar("E", bound=Event)
 
 
 @dataclass
@@ -233,7 +230,7 @@ class State:
         self.requests[number] = replace(self.requests[number], **changes)
         return self.requests[number]
 
-    def events(self, kind: type[E]) -> list[E]:
+    def events[E: Event](self, kind: type[E]) -> list[E]:
         return [entry.event for entry in self.entries if isinstance(entry.event, kind)]
 
     def training_rounds(self) -> list[Round]:

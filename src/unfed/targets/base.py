@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from unfed.runtime.tensors import Array
 from unfed.targets.metrics import Figures, MetricState
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from unfed.models.model import Model
-
-Numbers = TypeVar("Numbers", Array, "Tensor")
 
 
 class Derivatives(NamedTuple):
@@ -41,9 +39,9 @@ class Target(Protocol):
     def encode_rows_last(self, targets: Array, classes: int) -> Array:
         """The same as [..., outcome, row]."""
 
-    def log_probabilities(self, logits: Numbers) -> Numbers: ...
+    def log_probabilities[Numbers: (Array, "Tensor")](self, logits: Numbers) -> Numbers: ...
 
-    def loss(self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
+    def loss[Numbers: (Array, "Tensor")](self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
         """Summed. It is linear in `labels`, which may so carry each row's weight, or a teacher's probabilities."""
 
     def weights(self, labels: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 
 from unfed.runtime.tensors import Array
 from unfed.targets import calibration, metrics
-from unfed.targets.base import Derivatives, Numbers
+from unfed.targets.base import Derivatives
 from unfed.targets.metrics import Figures, MetricState
 from unfed.targets.single_label import SingleLabel
 
@@ -40,14 +40,14 @@ class MultiLabel:
     def encode_rows_last(self, targets: Array, classes: int) -> Array:
         return self.encode(np.ascontiguousarray(targets), classes).swapaxes(-1, -2).copy()
 
-    def log_probabilities(self, logits: Numbers) -> Numbers:
+    def log_probabilities[Numbers: (Array, "Tensor")](self, logits: Numbers) -> Numbers:
         if isinstance(logits, np.ndarray):
             return -np.logaddexp(0, np.concatenate([logits, -logits], 1, dtype=np.float64))
         import torch  # slow to import, and `verify` loads this module
 
         return _log_sigmoid(torch.cat([-logits, logits], 1))
 
-    def loss(self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
+    def loss[Numbers: (Array, "Tensor")](self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
         return _TWO_CLASSES.loss(log_probabilities, labels)
 
     def weights(self, labels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from unfed.runtime.tensors import Array
 from unfed.targets import calibration, metrics
-from unfed.targets.base import Derivatives, Numbers
+from unfed.targets.base import Derivatives
 from unfed.targets.metrics import MetricState
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class SingleLabel:
     def encode_rows_last(self, targets: Array, classes: int) -> Array:
         return np.asarray(targets[..., None, :] == np.arange(classes)[:, None])
 
-    def log_probabilities(self, logits: Numbers) -> Numbers:
+    def log_probabilities[Numbers: (Array, "Tensor")](self, logits: Numbers) -> Numbers:
         if not isinstance(logits, np.ndarray):
             return logits.log_softmax(1)
         import torch  # slow to import, and `verify` loads this module
@@ -38,7 +38,7 @@ class SingleLabel:
         # With the rows last, a softmax over few classes is vectorised.
         return torch.from_numpy(np.ascontiguousarray(logits.T, np.float64)).log_softmax(0).numpy().T
 
-    def loss(self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
+    def loss[Numbers: (Array, "Tensor")](self, log_probabilities: Numbers, labels: Numbers) -> Numbers:
         return -(log_probabilities * labels).sum()  # type: ignore[no-any-return]
 
     def weights(self, labels: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,6 @@ from unfed.data.images.pixels import deep_values, fit, has_colour, is_deep, open
 from unfed.data.schema.profile import ColumnProfile
 from unfed.errors import InputError
 from unfed.runtime.threads import cores, in_threads
-
-T = TypeVar("T")
 
 _BATCH = 16
 _VALUES_AT_ONCE = 2**18
@@ -107,7 +105,7 @@ def scaler_for(images: ImageFiles | ImageArrays, schema: Schema) -> Scaler:
     return Scaler(schema, len(images), images.place)
 
 
-def each_picture(
+def each_picture[T](
     images: ImageFiles | ImageArrays,
     positions: Sequence[int],
     schema: Schema,
@@ -171,7 +169,7 @@ def _is_dicom(path: Path) -> bool:
     return path.suffix.lower() not in SUFFIXES and has_dicom_content(path)
 
 
-def _each_file(
+def _each_file[T](
     files: ImageFiles,
     work: Callable[[int, Image.Image], T],
     *,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,8 @@ from pydicom.pixels.processing import apply_color_lut
 
 from unfed.data.images.pixel_range import HOUNSFIELD, Range
 
-_Values: TypeAlias = NDArray[np.float64]
-_Step: TypeAlias = Callable[[_Values], _Values]
+type _Values = NDArray[np.float64]
+type _Step = Callable[[_Values], _Values]
 
 _COLOURS = ("Red", "Green", "Blue")
 _FUNCTIONAL_GROUPS = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")

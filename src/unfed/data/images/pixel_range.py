@@ -4,7 +4,7 @@ Images come as [N, H, W, C], and a file is a batch of one.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from unfed.config.schema import Schema
 from unfed.errors import InputError
 
-Range: TypeAlias = tuple[float, float]
-Levels: TypeAlias = NDArray[np.float64]
+type Range = tuple[float, float]
+type Levels = NDArray[np.float64]
 """[N, 2]: each image's dark and bright level, or NaN for an 8-bit image."""
 
 UNIT, BYTE, WORD, HOUNSFIELD = (0.0, 1.0), (0.0, 255.0), (0.0, 65535.0), (-1024.0, 3071.0)

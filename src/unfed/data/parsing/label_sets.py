@@ -17,7 +17,7 @@ from unfed.data.parsing.labels import NO, SHEET_ERROR, YES, label_key, natural_o
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 
-Answers = NDArray[np.int8]
+type Answers = NDArray[np.int8]
 NOT_ASSESSED = -1
 
 _ANSWERS = dict.fromkeys((*YES, "positive", "present"), 1) | dict.fromkeys((*NO, "negative", "absent"), 0)

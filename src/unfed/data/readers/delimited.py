@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, zip_longest
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import polars as pl
 
@@ -20,7 +20,7 @@ from unfed.data.readers.header import HEAD_ROWS, Header, Wanted, find_header
 from unfed.data.readers.table import Table, from_sheet
 from unfed.errors import InputError
 
-NumberType: TypeAlias = Callable[[str, Sequence[str]], pl.DataType | None]
+type NumberType = Callable[[str, Sequence[str]], pl.DataType | None]
 """Given a column's name and first cells, the float type to hold it in, or None if its text is needed."""
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, which is less likely to be part of a cell

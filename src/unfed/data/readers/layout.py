@@ -7,13 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
-from typing import TypeAlias
 from xml.etree import ElementTree
 
 from unfed.data.readers.number_formats import changes_ids
 from unfed.data.readers.table import NO_RESULT
 
-Cell: TypeAlias = tuple[int, int]
+type Cell = tuple[int, int]
 """Row and column, from 0."""
 
 _FORMULA_WITHOUT_VALUE = rb"f(?:(?<=[/:]f)>|(?<=[<:]f)\s[^>]*/>)(?!<(?:\w+:)?v>[^<])"

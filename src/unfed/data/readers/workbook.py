@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, product
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -20,7 +20,7 @@ from unfed.errors import InputError
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
-_Grid: TypeAlias = list[list[Any]]
+type _Grid = list[list[Any]]
 _DAY_ZERO = datetime(1899, 12, 31)
 _KEPT_DIGITS = 15  # a spreadsheet turns any further digit of a number into 0
 _AS_TEXT = "Format the column as text, and enter or export the ids again."

@@ -14,7 +14,7 @@ from unfed.data.parsing.labels import label_key, merge_spellings
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 
-Codes = NDArray[np.integer]
+type Codes = NDArray[np.integer]
 
 FEWEST_ROWS = 10
 """What a Dirichlet split gives every site, where there are that many to give."""

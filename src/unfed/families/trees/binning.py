@@ -10,7 +10,7 @@ from unfed.families.trees.units import MOST_BINS, RARE
 from unfed.models import grid
 from unfed.runtime.tensors import Array
 
-CountParts = Callable[[Array, Array, int], Array]
+type CountParts = Callable[[Array, Array, int], Array]
 """From columns, starts and a shift to the pooled counts, as `CountFiner` has them."""
 
 # Fewer bins make smaller messages, and cost no accuracy until the rows are many.

@@ -12,7 +12,7 @@ import numpy as np
 
 from unfed.runtime.tensors import Array
 
-Trial = Callable[[Array, Array], tuple[Array, Array, Array]]
+type Trial = Callable[[Array, Array], tuple[Array, Array, Array]]
 """From `weights` and `biases` to the totals of `TryBlends`, in nats."""
 
 _PARTS = 4

@@ -9,7 +9,7 @@ from unfed.families.trees.tasks import Step
 from unfed.families.trees.units import SET_BYTES, UNIT
 from unfed.runtime.tensors import Array
 
-Exchange = Callable[[Step, Array, Array, int], tuple[Array, Array]]
+type Exchange = Callable[[Step, Array, Array, int], tuple[Array, Array]]
 """From a step, and `asked`, `columns` and `bins` as `Grow` has them, to the pooled histograms and losses."""
 
 

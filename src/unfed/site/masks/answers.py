@@ -26,7 +26,9 @@ def _agree_keys(site: Site, task: AgreeKeys) -> Agreed:
 
 def _holdings(visible: VisibleRows) -> Offer:
     dataset, least = visible.dataset, max(1, visible.view.min_group)
-    forgets = [part for part in get_args(Part) if len(visible.sample(Rows(part, "forgotten"), ())) >= least]
+    forgets = [
+        part for part in get_args(Part.__value__) if len(visible.sample(Rows(part, "forgotten"), ())) >= least
+    ]
     rows = dataset.order[visible.present[dataset.order]]
     data = digest(dataset.keyed_row_hashes()[rows], np.asarray(dataset.records.labels[rows]))
     return Offer(trains(visible), tuple(forgets), data)

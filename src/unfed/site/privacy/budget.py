@@ -19,7 +19,7 @@ from unfed.site.privacy import accounting
 from unfed.site.privacy.noise import Noise
 from unfed.site.state.folder import SiteFolder, from_tensor, to_tensor
 
-Release = Literal["round", "statistics", "validation", "holdout"]
+type Release = Literal["round", "statistics", "validation", "holdout"]
 _FILE, _TRAINING = "budget", ("round", "statistics")
 NO_BUDGET = (
     "It has no privacy budget on record: its columns were described without noise, or its own state is lost. Give "

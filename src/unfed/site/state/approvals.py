@@ -11,9 +11,9 @@ from unfed.config.schema import ERASED_CATEGORY
 from unfed.errors import RefusedError
 from unfed.runtime.durable import write_durably
 
-Part = dict[str, Any]
+type Part = dict[str, Any]
 """Settings by their dotted names, with values as JSON holds them."""
-Study = dict[str, Part]
+type Study = dict[str, Part]
 """By name, such as `data` or `model`."""
 
 PROFILE, DATA, MODEL, CLASSES, ROSTER = "profile", "data", "model", "classes", "roster"

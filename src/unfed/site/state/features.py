@@ -21,7 +21,7 @@ _SETUP = """
     CREATE TABLE IF NOT EXISTS uses (row INTEGER, key BLOB, PRIMARY KEY (row, key)) WITHOUT ROWID;
 """
 
-Use = tuple[int, bytes]
+type Use = tuple[int, bytes]
 """A row's keyed hash, as a signed number, and the key of some features that it has."""
 
 

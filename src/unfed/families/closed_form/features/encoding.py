@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,10 +16,8 @@ from unfed.models.model import Model
 from unfed.runtime.parallel import spread
 from unfed.runtime.tensors import Array
 
-T = TypeVar("T")
 
-
-def encode(features: FixedFeatures, feed: Feed, then: Callable[[Tensor], T]) -> list[T]:
+def encode[T](features: FixedFeatures, feed: Feed, then: Callable[[Tensor], T]) -> list[T]:
     """`then` of the codes of each block of rows."""
     source, rows = feed
     module, block = (

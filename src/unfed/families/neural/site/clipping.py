@@ -10,7 +10,7 @@ from torch.func import functional_call, grad, vmap
 
 from unfed.families.neural.architecture import Architecture
 
-ClippedSum = Callable[[Tensor, Tensor, Tensor], Tensor]
+type ClippedSum = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the trainable weights as one vector, scaled inputs with channels last, and each row's class."""
 
 _NUMBERS_AT_ONCE = 2**23

@@ -5,19 +5,17 @@ Indices are cast to unsigned in the hot loops, which spares Numba its test for n
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
 from unfed.families.trees.kernels import cache
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _FOLDER = cache.private_folder(cache.places())
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compiled once and kept, if there is a safe folder for that."""
     if _FOLDER is None:
         return cast(F, numba.njit(**_OPTIONS)(function))
