@@ -123,7 +123,7 @@ def _predicted(settings: Settings, model: Model, records: Records) -> tuple[pl.D
     family, rows = family_of(settings.model, settings.data), records.joined()
     rows = packed(rows, category_spans(settings.data)) if family.takes_packed else rows
     features = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
-    probabilities = _probabilities(family, model, features.to(choose_device(settings.device)))
+    probabilities = _probabilities(family, model, features.to(choose_device(family.device(settings.device))))
     frame = predictions_frame(
         records, settings.data, model.classes, probabilities, model.decide(probabilities)
     )

@@ -101,6 +101,10 @@ class Family(ABC):
     def unpack(self, model: Model) -> Model:
         return model
 
+    def device(self, setting: str) -> str:
+        """Where its rows go under that `device` setting. "auto" means a GPU only for models that gain from one."""
+        return "cpu" if setting == "auto" else setting
+
     @property
     def wants_threads(self) -> bool:
         """Whether sites in one process gain from a thread each. Not if their work is tiny."""

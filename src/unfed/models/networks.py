@@ -7,11 +7,28 @@ model, which would hide the difference between an exact erasure and an approxima
 from itertools import pairwise
 from math import prod
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from unfed.errors import InputError
 
 _MOST_WEIGHTS = 200_000_000
+
+
+class AveragePool(nn.AdaptiveAvgPool2d):
+    """Adaptive pooling as two matrix products, whose gradients a GPU adds up in a fixed order."""
+
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, height: int, width: int, side: int) -> None:
+        super().__init__(side)
+        for name, length in (("down", height), ("across", width)):
+            shares = nn.functional.adaptive_avg_pool1d(torch.eye(length), side)
+            self.register_buffer(name, shares, persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.down.T @ input @ self.across
 
 
 def mlp(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...]) -> nn.Module:
@@ -42,7 +59,7 @@ def cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
         channels, height, width = outputs, -(-height // (2 * stride)), -(-width // (2 * stride))
         stride = 1
     if max(height, width) > 4:
-        layers.append(nn.AdaptiveAvgPool2d(4))
+        layers.append(AveragePool(height, width, 4))
         height = width = 4
     head = [nn.Linear(channels * height * width, 64), nn.SiLU(), nn.Linear(64, classes)]
     return nn.Sequential(*layers, nn.Flatten(), *head)

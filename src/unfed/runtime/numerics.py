@@ -69,6 +69,25 @@ def _pin_process(undo: ExitStack) -> None:
     _change(undo, partial(setattr, backends.mkldnn, "enabled"), backends.mkldnn.enabled, True)
     undo.enter_context(_libraries().limit(limits=1, user_api="blas"))
     _pin_precision(undo)
+    if torch.cuda.is_available():
+        _pin_gpu(undo)
+
+
+def _pin_gpu(undo: ExitStack) -> None:
+    """Kernels that add in a fixed order, in full single precision. PyTorch warns of an operation that has none."""
+    backends: Any = torch.backends
+    for node, name, wanted in (
+        (backends.cudnn, "benchmark", False),
+        (backends.cudnn, "deterministic", True),
+        (backends.cudnn.conv, "fp32_precision", "ieee"),
+        (backends.cudnn.rnn, "fp32_precision", "ieee"),
+    ):
+        _change(undo, partial(setattr, node, name), getattr(node, name), wanted)
+    # The backward pass of this kind of attention adds in any order. The other fused kinds take no float32.
+    _change(undo, backends.cuda.enable_mem_efficient_sdp, backends.cuda.mem_efficient_sdp_enabled(), False)
+    if not torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        undo.callback(torch.use_deterministic_algorithms, False)
 
 
 def _pin_precision(undo: ExitStack) -> None:

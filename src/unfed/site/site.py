@@ -72,7 +72,8 @@ class Site:
 
     def see(self, view: View) -> VisibleRows:
         if self._visible is None or not (self._visible.view is view or self._visible.view == view):
-            dataset = self.loader.dataset(self.source, view, choose_device(self.setup.device))
+            device = choose_device(view.family.device(self.setup.device))
+            dataset = self.loader.dataset(self.source, view, device)
             self._visible = VisibleRows(dataset, view)
         return self._visible
 

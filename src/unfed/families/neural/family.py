@@ -91,6 +91,9 @@ class Neural(Family):
             model, weights=network.layout.with_frozen(model.weights, network.frozen_weights), frozen=None
         )
 
+    def device(self, setting: str) -> str:
+        return super().device(setting) if self.settings.kind == "mlp" else setting
+
     @property
     def wants_threads(self) -> bool:
         return self.settings.kind != "mlp"

@@ -47,7 +47,7 @@ def logits(architecture: Architecture, models: Sequence[Model], feed: Feed) -> I
         stacked = stack(architecture, [model.weights for model in group], feed.features.device)
         return stack_logits(stacked, [part] * len(group), [model.scaler for model in group], block)
 
-    for start in range(0, len(models), width := widest(architecture)):
+    for start in range(0, len(models), width := widest(architecture, feed.features.device)):
         check_interrupt()
         by_part = spread(partial(of, models[start : start + width]), parts, together=together)
         yield from map(np.concatenate, zip(*by_part, strict=True))

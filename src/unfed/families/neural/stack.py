@@ -57,9 +57,13 @@ def _check_fit(architecture: Architecture, weights: Tensor) -> None:
         )
 
 
-def widest(architecture: Architecture) -> int:
-    """How many lanes to put in one stack: beyond this its weights no longer stay in the cache."""
-    return min(64, max(1, 2**18 // architecture.layout.size)) if architecture.stackable else 1
+def widest(architecture: Architecture, device: torch.device) -> int:
+    """How many lanes to put in one stack: beyond this its weights no longer stay in the cache.
+
+    A GPU picks its kernels by the height of the stack, so there a lane's bits would depend on its neighbours.
+    """
+    stacks = architecture.stackable and device.type == "cpu"
+    return min(64, max(1, 2**18 // architecture.layout.size)) if stacks else 1
 
 
 class LinearStack:

@@ -40,6 +40,9 @@ class BoostedTrees(Family):
     def variants(cls, data: str) -> dict[str, dict[str, Any]]:
         return super().variants(data) if data == "table" else {}
 
+    def device(self, setting: str) -> str:
+        return "cpu"
+
     def objection(self, settings: Settings) -> str | None:
         # `init` also asks before it has read any data, when the schema has no inputs yet.
         return self._obstacle(self.schema.classes) if all(self.schema.input_shape) else None

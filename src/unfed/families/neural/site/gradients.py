@@ -27,7 +27,7 @@ def _gradients(site: Site, task: Gradients, sample: Sample) -> Contribution:
         [raw] = logits(architecture, [task.teacher], sample.feed)
         teacher = task.teacher.target.log_probabilities(task.teacher.adjusted(raw))
     sums: list[Array] = []
-    for start in range(0, len(task.models), width := widest(architecture)):
+    for start in range(0, len(task.models), width := widest(architecture, sample.feed.features.device)):
         sums += _sum(task, site.name, architecture, task.models[start : start + width], sample, teacher)
     return task.contribution(len(sample), sums)
 

@@ -86,9 +86,9 @@ def _stacks(jobs: Mapping[Job, Schedule]) -> list[list[Job]]:
         alike[job.architecture, lane.local, width, lane.trainable is None, lane.prior is None].append(job)
     stacks = []
     for group in alike.values():
-        architecture = group[0].architecture
+        architecture, device = group[0].architecture, group[0].sample.feed.features.device
         threads = max(1, min(cores(), len(group) * architecture.layout.size // _WORTH_A_THREAD))
-        count = min(len(group), threads * ceil(len(group) / widest(architecture) / threads))
+        count = min(len(group), threads * ceil(len(group) / widest(architecture, device) / threads))
         stacks += [group[first::count] for first in range(count)]
     return stacks
 
