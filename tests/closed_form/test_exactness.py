@@ -115,6 +115,27 @@ def test_it_does_not_matter_how_the_rows_are_spread(tmp_path):
     close(trained(tmp_path / "one", {"a": rows}, **CLOSED), trained(tmp_path / "apart", by_class, **CLOSED))
 
 
+def test_a_wide_table_keeps_no_products_and_is_still_erased_exactly_and_explained(tmp_path, monkeypatch):
+    def wide(site):
+        noise = np.random.default_rng([*site.encode()]).normal(size=(200, 70))
+        return table(site, 200).hstack(pl.DataFrame(noise, schema=[f"n{at}" for at in range(70)]))
+
+    def explained(project):
+        return project.predict(probe, reasons=3)
+
+    frames, probe = {site: wide(site) for site in "abc"}, wide("probe")
+    made = trained(tmp_path / "made", frames, **CLOSED)
+    assert sum(map(len, contents(made))) < 2**20
+    made.forget(sites="c")
+    del frames["c"]
+    # The fresh fit keeps all its products, and solves its ridges the other way.
+    monkeypatch.setattr("unfed.families.closed_form.pooling._ALWAYS_KEPT", 8192)
+    monkeypatch.setattr("unfed.families.closed_form.solving._SIDE_BY_SIDE", 0)
+    fresh = trained(tmp_path / "fresh", frames, **CLOSED)
+    assert sum(map(len, contents(fresh))) > 2**24
+    assert same(made, fresh) and explained(made).equals(explained(fresh))
+
+
 def test_only_statistics_that_have_changed_are_asked_for(tmp_path):
     frames, engine = tables("abc", classes=3), Asking()
     made = trained(tmp_path / "p", frames, engine=engine, **CLOSED)

@@ -13,11 +13,14 @@ from hypothesis import strategies as st
 from made_up import image_project, images, project, table, tables, trained
 
 from unfed import InputError
+from unfed.coordinator.survey import members
+from unfed.families.closed_form import triangle
 from unfed.families.closed_form.effects import effects
 from unfed.families.closed_form.features import choice
 from unfed.families.closed_form.features.filters import Filters
 from unfed.families.closed_form.features.scorecard import KNOTS, Scorecard
 from unfed.families.closed_form.gram import GramMatrix
+from unfed.protocol.view import Rows
 
 CLOSED = {"model__kind": "closed-form"}
 QUICKLY = settings(max_examples=40, deadline=None, derandomize=True)
@@ -70,6 +73,32 @@ def test_the_report_draws_the_effects_that_the_data_has(tmp_path):
     page = made.report().path.read_text(encoding="utf-8")
     assert "log-odds of “0”" in page
     assert page.count('alt="The effect of') == 3 and "<i>ward" not in page
+
+
+def test_a_columns_strength_is_the_spread_of_its_contributions(tmp_path):
+    random = np.random.default_rng(0)
+    dose = np.where(random.random(900) < 0.2, np.nan, random.normal(size=900))
+    ward = random.choice(["a", "b", "c"], 900)
+    log_odds = np.nan_to_num(dose, nan=2.0) + (ward == "a")
+    made, _ = truth_and_fit(tmp_path / "p", log_odds, dose=pl.Series(dose).fill_nan(None), ward=ward)
+    with made._opener.session() as session:
+        model, view = session.load(session.version.model), members(session).view
+        feed = session.federation._exchange.engine.site("a").see(view).sample(Rows(), model.classes).feed
+        explainer = view.family.explainer(model, session.store.files, session.version.kept)
+        spreads = explainer(feed.features[feed.rows].numpy())[0, 1:].std(1)
+        strengths = {effect.column: effect.strength for effect in effects(session)}
+    np.testing.assert_allclose([strengths["dose"], strengths["ward"]], spreads, rtol=1e-6)
+
+
+@pytest.mark.parametrize("lines", [1, 4, 5, 11, 64])
+def test_panels_solve_as_the_whole_square_does(lines):
+    rows, right = map(torch.from_numpy, np.split(np.random.default_rng(0).normal(size=(33, 11)), [30]))
+    panels = triangle.zeros(11, lines, rows.device)
+    triangle.add_products(panels, rows)
+    assert triangle.factorise(panels)
+    torch.testing.assert_close(triangle.solve(panels, right.T), torch.linalg.solve(rows.T @ rows, right.T))
+    triangle.add_products(panels := triangle.zeros(11, lines, rows.device), rows, -1)
+    assert not triangle.factorise(panels)
 
 
 def test_a_rare_class_is_still_predicted_and_its_probability_is_right(tmp_path):
@@ -196,7 +225,7 @@ def test_products_add_up_whichever_features_each_uses(masks):
     def packed(rows):
         used = np.flatnonzero(rows.any(0))
         lines = np.column_stack([np.ones(len(rows)), rows[:, used]])
-        return GramMatrix.of(used, lines.T @ lines)
+        return GramMatrix.of(used, [lines.T @ lines])
 
     parts = [
         np.arange(1.0, 25).reshape(3, 8) * (at + 1) * np.isin(range(8), [*m]) for at, m in enumerate(masks)

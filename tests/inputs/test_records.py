@@ -367,4 +367,4 @@ def test_the_inputs_tile_a_row(images, texts, numbers):
 
 def test_a_feature_whose_values_cancel_stays_in_the_statistics():
     lines = np.array([[1, 2, 0, 1], [1, -2, 0, 1]], float)
-    assert GramMatrix.of(np.arange(3), lines.T @ lines).narrowed().used.tolist() == [0, 2]
+    assert GramMatrix.of(np.arange(3), [lines.T @ lines]).narrowed().used.tolist() == [0, 2]

@@ -28,6 +28,7 @@ class Addition:
         self._masked: dict[str, tuple[SumTask, Array]] = {}
         for site, reply in exchange.replies(tasks):
             self._add(site, tasks[site], reply)
+            del reply  # before the next is worked out
         self.totals.reports = dict(sorted(self.totals.reports.items()))
 
     def unmasked(self) -> Totals:

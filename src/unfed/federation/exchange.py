@@ -48,6 +48,7 @@ class Exchange:
             if isinstance(reply, SiteStatus) and reply.problem is None:
                 self.consents[site] = reply.consent
             yield site, reply
+            del reply  # before the next is worked out
 
     def drop(self, site: str, fault: str) -> None:
         _log.info("Dropped the reply of %s. %s", site, fault)

@@ -30,7 +30,8 @@ class LocalEngine:
         if all(isinstance(task, Purge | CheckLists) for task in tasks.values()):
             return self._tend_state(tasks)
         replies = serve([(self._sites[name], tasks[name]) for name in names])
-        return zip(names, cast(Iterator[R], replies), strict=True)
+        # Not `zip`, which holds on to each reply while the next is worked out.
+        return ((name, cast(R, next(replies))) for name in names)
 
     def _tend_state[R](self, orders: Mapping[str, Task[R]]) -> Iterator[tuple[str, R]]:
         """A site whose own state is damaged is left out, and stops nobody else."""

@@ -106,5 +106,7 @@ class FixedPointSum:
             return self._words[0].reshape(self._shape).copy()
         total = np.zeros(prod(self._shape))
         for word in sorted(self._words, reverse=True):
-            total += self._words[word] * 2.0 ** (_WORD_BITS * word - self._precision.fraction_bits)
+            unit = 2.0 ** (_WORD_BITS * word - self._precision.fraction_bits)
+            for start in range(0, len(total), CHUNK):
+                total[start : start + CHUNK] += self._words[word][start : start + CHUNK] * unit
         return total.reshape(self._shape)

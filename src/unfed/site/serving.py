@@ -20,6 +20,7 @@ from unfed.site.site import Site
 
 # How many numbers of replies may be held before the coordinator has taken them.
 _WAVE_NUMBERS = 2**24
+_LARGE_REPLY = 2**20
 
 load_site_sides()
 
@@ -32,6 +33,7 @@ def serve(requests: Sequence[tuple[Guard, Task[Any]]]) -> Iterator[object]:
         for (guard, task), reply in zip(wave, replies, strict=True):
             released = guard.release(task, _signed(guard.site, task, reply))
             yield _masked(guard.site, next(as_they_came)[1], released)
+        del replies, reply, released  # before the next wave is worked out
 
 
 def _masked(site: Site, task: Task[Any], reply: Any) -> object:
@@ -53,6 +55,8 @@ def _waves(requests: Sequence[tuple[Guard, Task[Any]]]) -> Iterator[Sequence[tup
     start, size = 0, 0
     for end, (_, task) in enumerate(requests, 1):
         size += task.size if isinstance(task, SumTask) else 0
-        if end == len(requests) or (size >= _WAVE_NUMBERS and end - start >= cores()):
+        # Where each site fills the cores by itself, to hold several large replies gains nothing.
+        alone = isinstance(task, SumTask) and task.size >= _LARGE_REPLY and task.view.family.uses_all_cores
+        if alone or end == len(requests) or (size >= _WAVE_NUMBERS and end - start >= cores()):
             yield requests[start:end]
             start, size = end, 0

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from unfed.config.settings import Keep
+from unfed.families.closed_form.features.penalty import Bands
 from unfed.families.closed_form.gram import GramMatrix
 from unfed.runtime.tensors import Array
 from unfed.store.events import Kept
@@ -19,6 +20,7 @@ from unfed.store.files import Files
 
 TOTAL = "total-"
 """Starts the key of a sum over all sites."""
+_BANDS = "bands-"
 # Past this, only the sums over all sites are kept, and the other sites are asked again.
 _SITES_BYTES = 2**29
 
@@ -42,9 +44,14 @@ class Archive:
         with safetensors.safe_open(self._files.path(self._stored[key]), "numpy") as opened:
             return np.asarray(opened.get_tensor("used"))
 
-    def totals(self) -> Iterator[GramMatrix]:
-        """Each class's sum over all sites."""
-        return (self[key] for key in self._stored if key.startswith(TOTAL))
+    def bands(self) -> Iterator[Bands]:
+        """Of each class's sum over all sites."""
+        for key, file in self._stored.items():
+            if key.startswith(TOTAL):
+                yield self[key].bands()
+            elif key.startswith(_BANDS):
+                tensors = safetensors.numpy.load(self._files.read(file))
+                yield Bands(tensors["used"], tensors["rows"].item(), tensors["sums"])
 
     def keep(self, key: str, fresh: GramMatrix | None = None, salt: str = "") -> None:
         """Have the next version name what is stored under `key`, or `fresh`."""
@@ -56,11 +63,18 @@ class Archive:
                 return
             self._sites_bytes += size
         if fresh is not None:
-            about = {"unfed.statistics": "1", "key": key, "salt": salt}
-            self._stored[key] = self._files.put(
-                safetensors.numpy.save({"used": fresh.used, "sums": fresh.sums}, about)
-            )
+            self._put(key, salt, used=fresh.used, sums=fresh.sums)
         self._kept[key] = self._stored[key]
+
+    def keep_bands(self, total_key: str, bands: Bands, salt: str) -> None:
+        """In place of a sum over all sites. It is enough to explain a scorecard, but not to fit one."""
+        if (key := _BANDS + total_key) not in self._stored:
+            self._put(key, salt, used=bands.used, rows=np.array([bands.rows]), sums=bands.sums)
+        self._kept[key] = self._stored[key]
+
+    def _put(self, key: str, salt: str, **tensors: Array) -> None:
+        about = {"unfed.statistics": "1", "key": key, "salt": salt}
+        self._stored[key] = self._files.put(safetensors.numpy.save(tensors, about))
 
     def restart(self) -> None:
         """For a fit that starts again without a site that fell silent."""

@@ -1,6 +1,6 @@
 """A scorecard column by column: its weights as curves of log-odds, and their means over the training rows."""
 
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from unfed.config.schema import Schema
 from unfed.families.closed_form.archive import Archive
 from unfed.families.closed_form.features import head
 from unfed.families.closed_form.features.scorecard import KNOTS, ONE, ZERO, Scorecard
-from unfed.families.closed_form.gram import GramMatrix
 from unfed.families.explanations import as_curves
 from unfed.models.model import Model
 from unfed.runtime.tensors import Array
@@ -40,12 +39,15 @@ class Card:
         self.table = as_curves(weight.astype(float), model).reshape(-1, inputs, len(KNOTS))
         """[curve, input, knot]"""
         self._bias = as_curves(bias.astype(float) + (0 if model.offset is None else model.offset), model)
-        self.total = reduce(
-            GramMatrix.__add__, Archive(files, kept.files if kept else (), "aggregates").totals()
-        )
-        self.rows = self.total.sums[0]
-        self.mass = self.total.first_line(self._features.width)[1:].reshape(inputs, -1) / self.rows
-        """[input, knot]: the share of the training rows at each."""
+        self.rows, sums = 0.0, np.zeros((3, self._features.width))
+        for bands in Archive(files, kept.files if kept else (), "aggregates").bands():
+            same_input = np.diff(self._features.positions(bands.used), append=-1) == 0
+            sums[:2, bands.used] += bands.sums[:2]
+            sums[2, bands.used] += bands.sums[2] * same_input
+            self.rows += bands.rows
+        self.mass, self.squares, self.beside = sums.reshape(3, inputs, -1) / self.rows
+        """[input, knot]: the share of the training rows at each, its mean square, and its mean product with the
+        next knot in use."""
 
     @cached_property
     def base(self) -> Array:

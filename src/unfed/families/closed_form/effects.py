@@ -23,17 +23,16 @@ def effects(session: Session) -> list[Effect]:
 
 class _Drawing:
     def __init__(self, card: Card, min_group: int) -> None:
-        self.card, self.used, self.square = card, card.total.used, card.total.square() / card.rows
+        self.card = card
         # A report travels, and the value of a few rows is theirs alone.
         self.least = min_group / card.rows
 
     def number(self, column: Column, at: int) -> Effect:
-        card, spread = self.card, self._spread(self.card.table, column.inputs)
+        card, spread = self.card, self._spread(column)
         places = GRID[card.mass[at] >= self.least].astype(float)
         shares = card.mass[at, places.astype(int)]
         # The knots lie far outside a narrow column's values, unless those are the knots themselves.
-        own = 1 + np.flatnonzero(self.used // len(KNOTS) == at)
-        if 1 < len(places) <= 3 and np.ptp(places) <= 2 and self.square[own[:-1], own[1:]].any():
+        if 1 < len(places) <= 3 and np.ptp(places) <= 2 and card.beside[at].any():
             places, shares = self._around_the_mean(at, places), np.full(5, 0.2)
         level, missing = card.level(column), None
         values = np.array([np.interp(places, GRID, curve) for curve in card.table[:, at]]) + level[:, None]
@@ -43,27 +42,36 @@ class _Drawing:
         return Effect(column.name, spread, spread, axis, values, missing)
 
     def category(self, column: Column) -> Effect:
-        card, spread = self.card, self._spread(self.card.table, column.inputs)
+        card, spread = self.card, self._spread(column)
         values, shares = card.level(column)[:, None] + card.rises(column), card.mass[column.flags, ONE]
         by_variance = np.argsort(-shares * (values**2).sum(0), kind="stable")
         shown = sorted([at for at in by_variance if shares[at] >= self.least][:MOST_CATEGORIES])
         names = [card.schema.categories[column.name][at] for at in shown]
         return Effect(column.name, spread, spread, names, values[:, shown])
 
-    def _spread(self, tables: Array, inputs: list[int]) -> float:
-        """The curves' standard deviation over the rows."""
-        own = np.flatnonzero(np.isin(self.used // len(KNOTS), inputs))
-        values, means = tables.reshape(len(tables), -1)[:, self.used[own]], self.square[0, 1 + own]
-        covariance = self.square[np.ix_(1 + own, 1 + own)] - np.outer(means, means)
-        return float(np.sqrt(max(0, ((values @ covariance) * values).sum(1).mean())))
+    def _spread(self, column: Column) -> float:
+        """The curves' standard deviation over the rows. A row has its number or at most one of its flags."""
+        rises, shares = self.card.rises(column), self.card.mass[column.flags, ONE]
+        moments = np.stack([rises @ shares, rises**2 @ shares])
+        if column.number is not None:
+            moments += self._moments(self.card.table[:, column.number], column.number)
+        return _deviation(moments)
+
+    def _moments(self, curves: Array, at: int) -> Array:
+        """[mean or mean square, curve], from each curve's values at the knots of that input."""
+        card, used = self.card, np.flatnonzero(self.card.squares[at])
+        pairs = curves[:, used[:-1]] * curves[:, used[1:]] @ card.beside[at, used[:-1]]
+        return np.stack([curves @ card.mass[at], curves**2 @ card.squares[at] + 2 * pairs])
 
     def _around_the_mean(self, at: int, places: Array) -> Array:
         grid, mass = np.clip(GRID, places[0], places[-1]), self.card.mass
         middle = mass[at] @ grid / mass[at].sum()
-        reach = (
-            2 * self._spread(np.broadcast_to(grid - middle, (1, *mass.shape)), [at]) / np.sqrt(mass[at].sum())
-        )
+        reach = 2 * _deviation(self._moments(grid[None] - middle, at)) / np.sqrt(mass[at].sum())
         return np.linspace(max(places[0], middle - reach), min(places[-1], middle + reach), 5)
+
+
+def _deviation(moments: Array) -> float:
+    return float(np.sqrt(max(0, (moments[1] - moments[0] ** 2).mean())))
 
 
 def _numbers_at(places: Array) -> Array:

@@ -3,10 +3,10 @@
 Only the matrix is kept between fits, and no label has a part in it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from unfed.families.closed_form.features.choice import features_of
 from unfed.protocol.sums import Contribution, Quantity, SumTask
@@ -47,16 +47,16 @@ def without_small_groups(targets: Array, min_group: int) -> Array:
     return targets
 
 
-def discriminants(factor: torch.Tensor, sums: Array) -> tuple[Array, Array]:
+def discriminants(divided: Callable[[Array], Array], sums: Array) -> tuple[Array, Array]:
     """Each label's weights and bias, as a two-class model of its own would have them.
 
-    `factor` is the Cholesky factor of all rows' covariance under the ridge. The covariance within a label's two
+    `divided` divides by all rows' covariance under the ridge. The covariance within a label's two
     groups differs from that by rank one, which changes only the length of its weights (Sherman and Morrison).
     """
     counts = sums[..., 0]
     no, yes = sums[..., 1:] / np.maximum(counts, 1)[..., None]
     gaps = (yes - no) * (counts.min(0) > 0)[:, None]
-    weight = torch.cholesky_solve(torch.from_numpy(gaps.T), factor).numpy().T
+    weight = divided(gaps)
     explained = counts.prod(0) / np.maximum(counts.sum(0), 1) ** 2 * (weight * gaps).sum(1)
     weight = (weight / np.maximum(1 - explained, _LEAST_UNEXPLAINED)[:, None]).astype(np.float32)
     return weight, -(weight * (no + yes) / 2).sum(1)

@@ -22,6 +22,9 @@ from unfed.protocol.sums import Contribution, Report, Totals
 from unfed.runtime.tensors import Array
 from unfed.store.events import LaneRecord
 
+_ALWAYS_KEPT = 1024
+"""Features, whose products take 4 MiB."""
+
 
 class SilenceError(Exception):
     """Some sites gave no good reply, so what was worked out so far holds only a part of their data."""
@@ -79,6 +82,7 @@ class Pool:
         for name, line in zip(groups, by_class, strict=True):
             if (gram := self._of_class(name, sites)) is not None:
                 total, line[:] = gram if total is None else total + gram, gram.first_line(len(line) - 1)
+            del gram  # before the next class's is worked out
         if total is None:
             raise RefusedError("No site has a class with as many training rows as its minimum group.")
         return Pooled(
@@ -124,7 +128,8 @@ class Pool:
         def file(site: str, reply: Contribution) -> None:
             assert archive is not None
             gram = GramMatrix(used, reply.arrays["gram"])
-            archive.keep(keys[site], gram.narrowed() if self._features.sparse else gram, reply.salt)
+            if self._worth_keeping(gram):
+                archive.keep(keys[site], gram.narrowed() if self._features.sparse else gram, reply.salt)
 
         task = Statistics(cohort.view, name, used, self._features.fingerprint, archived, round=self._number)
         totals = Totals(task.quantities)
@@ -142,8 +147,16 @@ class Pool:
         for key in filed.values():
             archive.keep(key)
             totals.add({"gram": archive[key].widened(used)})
-        archive.keep(whole, total := GramMatrix(used, totals["gram"]), secrets.token_hex(16))
+        if self._worth_keeping(total := GramMatrix(used, totals["gram"])):
+            archive.keep(whole, total, secrets.token_hex(16))
+        else:
+            archive.keep_bands(whole, total.bands(), secrets.token_hex(16))
         return total
+
+    def _worth_keeping(self, gram: GramMatrix) -> bool:
+        """With fewer rows than knots it is many times their size, and about as quickly worked out again as read."""
+        in_use = int(np.count_nonzero(gram.bands().sums[1]))
+        return not self._features.sparse or in_use <= max(_ALWAYS_KEPT, gram.rows)
 
     def _used(self, name: str, asked: Collection[str], filed: Iterable[str], archived: bool) -> Array:
         """The features that any of the sites needs for that class."""

@@ -2,7 +2,6 @@
 
 import secrets
 import sys
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unfed.config.schema import ALL_ROWS
+from unfed.families.closed_form import triangle
 from unfed.families.closed_form.features.base import check_width
 from unfed.families.closed_form.features.choice import features_of
 from unfed.families.closed_form.features.encoding import encode
@@ -27,7 +27,6 @@ from unfed.families.closed_form.tasks import (
 from unfed.models.feed import Feed
 from unfed.protocol.sums import Contribution
 from unfed.protocol.view import Rows, View
-from unfed.runtime.parallel import spread
 from unfed.runtime.tensors import digest
 from unfed.runtime.threads import cores
 from unfed.site.dataset import Sample
@@ -71,11 +70,10 @@ def _statistics(site: Site, task: Statistics) -> Contribution:
     def with_one(codes: Tensor) -> Tensor:
         return torch.nn.functional.pad(features.expand(codes, used)[:, :size].double(), (1, 0), value=1.0)
 
-    square = torch.zeros((size + 1, size + 1), dtype=torch.float64, device=device)
+    panels = triangle.zeros(size + 1, _PANEL, device)
     for feed in _runs(site, task.view, task.of, max(1, _HELD // (size + 1))):
-        add = partial(_add_panel, square, torch.cat(encode(features, feed, with_one)))
-        spread(add, range(0, len(square), _PANEL), together=square.is_cpu)
-    gram = GramMatrix.of(np.flatnonzero(used), square.cpu().numpy())
+        triangle.add_products(panels, torch.cat(encode(features, feed, with_one)))
+    gram = GramMatrix.of(np.flatnonzero(used), (panels.pop(start).cpu().numpy() for start in [*panels]))
     return Contribution({"gram": gram.widened(task.used)}, salt=secrets.token_hex(16))
 
 
@@ -112,11 +110,6 @@ def _used(site: Site, view: View, name: str) -> Tensor:
             used |= torch.stack(encode(features, feed, features.used)).any(0)
         cache[key] = used
     return cast(Tensor, cache[key])
-
-
-def _add_panel(square: Tensor, lines: Tensor, start: int) -> None:
-    """Only from the diagonal on, since the rest is its mirror image."""
-    square[start : start + _PANEL, start:].addmm_(lines[:, start : start + _PANEL].T, lines[:, start:])
 
 
 @answers_on_rows(Calibrate)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from unfed.errors import RefusedError
+from unfed.families.closed_form.features.penalty import Bands, Penalty
 from unfed.protocol.fixed_point import WIDE
 from unfed.runtime.tensors import Array
 
@@ -40,10 +41,12 @@ class FixedFeatures(nn.Module):
         """The used features, [row, feature]."""
         return codes
 
-    def penalty(self, used: Array, means: Array, covariance: Array) -> Array:
+    def penalty(self, bands: Bands) -> Penalty:
         """The ridge's matrix. Each weight is held in by its feature's spread, so units don't matter."""
-        variances = np.diag(covariance)
-        return np.diag(variances + self.floor * variances.mean() + 1e-12 * means**2 + 1e-30)
+        penalty, (means, squares, _) = Penalty(len(bands.used)), bands.means
+        variances = squares - means**2
+        penalty.diagonal[:] = variances + self.floor * variances.mean() + 1e-12 * means**2 + 1e-30
+        return penalty
 
     def widen(self, weights: Array, used: Array) -> Array:
         """[output, feature] for all features, from the weights of the used ones."""

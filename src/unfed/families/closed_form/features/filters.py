@@ -1,11 +1,9 @@
 """The random convolutions, as the features of a project whose records are one image each."""
 
-import numpy as np
-
 from unfed.families.closed_form.features.base import FixedFeatures, unit_pixels
+from unfed.families.closed_form.features.penalty import Bands, Penalty
 from unfed.models.filters import FilterBanks
 from unfed.protocol.fixed_point import Precision
-from unfed.runtime.tensors import Array
 
 _LEAST_VARIANCE = 1e-9
 
@@ -18,6 +16,8 @@ class Filters(FilterBanks, FixedFeatures):
         super().__init__(shape)
         self.scaler = unit_pixels(shape[0])
 
-    def penalty(self, used: Array, means: Array, covariance: Array) -> Array:
+    def penalty(self, bands: Bands) -> Penalty:
         """Where all images are alike, the variances are mere rounding, and may be negative."""
-        return np.diag(np.diag(super().penalty(used, means, covariance)).clip(min=_LEAST_VARIANCE))
+        penalty = super().penalty(bands)
+        penalty.diagonal[:] = penalty.diagonal.clip(min=_LEAST_VARIANCE)
+        return penalty

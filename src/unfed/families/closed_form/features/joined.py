@@ -6,6 +6,7 @@ from torch import Tensor
 
 from unfed.config.schema import Schema
 from unfed.families.closed_form.features.base import RAW, FixedFeatures
+from unfed.families.closed_form.features.penalty import Bands, Penalty
 from unfed.families.closed_form.features.scorecard import KNOTS, Scorecard
 from unfed.protocol.fixed_point import Precision
 from unfed.runtime.tensors import Array
@@ -56,11 +57,9 @@ class Joined(FixedFeatures):
         hats = [self.card.expand(self._places(codes), knots)[:, : int(knots.sum())]] if self.card else []
         return torch.cat([*hats, encoded], 1)
 
-    def penalty(self, used: Array, means: Array, covariance: Array) -> Array:
-        penalty, knots = np.zeros_like(covariance), slice(np.searchsorted(used, self.knots))
-        if self.card:
-            penalty[knots, knots] = self.card.penalty(used[knots], means[knots], covariance[knots, knots])
-        positions, squares = self.positions(used), np.diag(covariance) + means**2
+    def penalty(self, bands: Bands) -> Penalty:
+        penalty = self.card.penalty(bands) if self.card else Penalty(len(bands.used))
+        positions, (means, squares, _) = self.positions(bands.used), bands.means
         for span, parts in self._inputs:
             if not len(own := np.flatnonzero((positions >= span.start) & (positions <= span.stop))):
                 continue
@@ -71,10 +70,9 @@ class Joined(FixedFeatures):
                 inside = (positions[own] >= place.start) & (positions[own] < place.stop)
                 floor = WORD_FLOOR if part == "words" else self.floor
                 least = floor * variances[inside].sum() / (place.stop - place.start) + _LEAST_VARIANCE
-                penalty[own[inside], own[inside]] = STRENGTH * (variances[inside] + least)
+                penalty.diagonal[own[inside]] = STRENGTH * (variances[inside] + least)
             # So that the input's effect is zero on average, as a missing one's is, even if none was ever missing.
-            whole = slice(own[0], own[-1] + 1)
-            penalty[whole, whole] += np.outer(level, level)
+            penalty.add_level(own[0], level)
         return penalty
 
     def widen(self, weights: Array, used: Array) -> Array:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unfed.families.closed_form.features.base import RAW, FixedFeatures
+from unfed.families.closed_form.features.penalty import Bands, Penalty
 from unfed.protocol.fixed_point import FINE
 from unfed.runtime.tensors import Array
 
@@ -50,25 +51,27 @@ class Scorecard(FixedFeatures):
         places = (used.cumsum(0) - 1).clamp(min=0).to(codes.device)
         return hats.new_zeros(len(codes), max(1, int(used.sum()))).scatter_add_(1, places[knots], hats)
 
-    def penalty(self, used: Array, means: Array, covariance: Array) -> Array:
+    def penalty(self, bands: Bands) -> Penalty:
         """On the steps between neighbouring knots. A step costs less the more rows lie on it.
 
         It is measured by the spread of the predictions that it makes, so a column that lies within
         one octave, as years and temperatures do, still gets its slope.
         """
-        penalty = np.zeros_like(covariance)
-        for _, span in self._columns(used):
-            mass, products = means[span], covariance[span, span] + np.outer(means[span], means[span])
+        penalty, means = Penalty(len(bands.used)), bands.means
+        for _, span in self._columns(bands.used[bands.used < self.width]):
+            mass, squares, beside = means[:, span]
+            products = np.diag(squares) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1)
             ramps = np.tri(len(mass), len(mass) - 1, -1)
             ramps -= mass @ ramps / mass.sum()
             spreads = ramps.T @ products @ ramps
-            shares = mass**2 / np.diag(products)  # of the rows that each knot serves, however slightly
+            shares = mass**2 / squares  # of the rows that each knot serves, however slightly
             costs = np.ones(len(mass) - 1)
             if spreads.sum() > _CONSTANT:
                 costs = (np.diag(spreads) + 0.01 * min(1, spreads.sum())) / np.sqrt(shares[1:] * shares[:-1])
-            steps = np.diff(np.eye(len(mass)), axis=0)
-            level = mass / mass.sum()  # so that the effect is zero on average, as a missing value's is
-            penalty[span, span] = steps.T * costs @ steps + np.outer(level, level)
+            penalty.diagonal[span] = np.append(costs, 0) + np.append(0, costs)
+            penalty.beside[span] = np.append(-costs, 0)
+            # So that the effect is zero on average, as a missing value's is.
+            penalty.add_level(span.start, mass / mass.sum())
         return penalty
 
     def widen(self, weights: Array, used: Array) -> Array:

@@ -92,7 +92,7 @@ def noisy_gram(rows: Array, basis: Basis, sigma: float, noise: Noise) -> Array:
     mean = np.append(1, rough + total / count)
     square = count * np.outer(mean, mean)
     square[1:, 1:] += products - np.outer(total, total) / count
-    return np.append(GramMatrix.of(np.arange(width), square).sums, of_products**2 / 2)
+    return np.append(GramMatrix.of(np.arange(width), [square]).sums, of_products**2 / 2)
 
 
 def _within(rows: Array, radius: float) -> Array:
