@@ -1,7 +1,7 @@
 """95% intervals for figures between 0 and 1."""
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # it imports each of its packages, which is slow, only on first use
 
 from unfed.performance.estimates import ACCURACY, FIGURES, Estimates
 from unfed.runtime.tensors import Array
@@ -19,7 +19,7 @@ def intervals(estimates: Estimates, spread: Array) -> Array:
     values, (variance, weight) = estimates.values, np.where(np.isnan(estimates.values), np.nan, spread)
     people = 1 / weight  # fewer than their number, where some have many more rows than others
     rows = (values * (1 - values) + _IMAGINED / people) / (variance + _IMAGINED / people**2)
-    pull = stdtrit(people + 2, 0.975) ** 2 / rows
+    pull = scipy.special.stdtrit(people + 2, 0.975) ** 2 / rows
     reach = np.sqrt(pull * values * (1 - values) + pull**2 / 4)
     low, high = ((values + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
     # A mean's own variance would hide a class of few rows that happen to agree. So it takes the classes'

@@ -5,10 +5,10 @@ has all of the budget that the schema leaves. Noise is given as a multiple of on
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 
-from scipy.optimize import brentq
-from scipy.special import log_ndtr, ndtr, ndtri
+import scipy  # it imports each of its packages, which is slow, only on first use
 
 from unfed.config.budget import Plan
 
@@ -26,7 +26,7 @@ def schema_noise(epsilon: float, delta: float) -> float:
 
 def naming_threshold(sigma: float, delta: float, columns: int) -> float:
     """The noisy count from which a value may be named, where a person has one in each of so many columns."""
-    return float(1 - sigma * ndtri(_NAMING_SHARE * delta / columns))
+    return float(1 - sigma * scipy.special.ndtri(_NAMING_SHARE * delta / columns))
 
 
 def release_noise(plan: Plan) -> float:
@@ -69,7 +69,7 @@ def step_noise(plan: Plan) -> float:
 def spent(plan: Plan, runs: int) -> float:
     """ε, by the part that has cost most."""
     mu = math.hypot(1 / schema_noise(plan.epsilon, plan.delta), math.sqrt(runs) / release_noise(plan))
-    gaussian = float(brentq(lambda epsilon: _delta(epsilon, mu) - _usable(plan.delta), 0, 2 * plan.epsilon))
+    gaussian = _root(lambda epsilon: _delta(epsilon, mu) - _usable(plan.delta), 0, 2 * plan.epsilon)
     steps = _epsilon_of_steps(plan, step_noise(plan), runs) if runs and plan.rounds else 0.0
     return round(max(gaussian, steps), 6)
 
@@ -78,14 +78,19 @@ def _usable(delta: float) -> float:
     return (1 - _NAMING_SHARE) * delta
 
 
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    return float(scipy.optimize.brentq(function, low, high))
+
+
 def _delta(epsilon: float, mu: float) -> float:
     """Of a Gaussian mechanism, exactly (Balle and Wang 2018)."""
+    ndtr, log_ndtr = scipy.special.ndtr, scipy.special.log_ndtr
     return float(ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
 
 
 @cache
 def _mu(epsilon: float, delta: float) -> float:
-    return float(brentq(lambda mu: _delta(epsilon, mu) - _usable(delta), 1e-4, 100))
+    return _root(lambda mu: _delta(epsilon, mu) - _usable(delta), 1e-4, 100)
 
 
 @cache
