@@ -7,9 +7,18 @@ from unfed import Project
 from unfed.config.settings import TrainingSettings
 from unfed.families.neural.strategies import STRATEGIES
 from unfed.families.neural.strategies.fedavg import LocalResult
-from unfed.families.neural.strategies.fedkper_prior import overlap
+from unfed.families.neural.strategies.label_skew import overlap
 
-BASE = TrainingSettings(strategy="fedkper", rounds=1, local_epochs=1, lr=0.1, lr_decay=0.5)
+BASE = TrainingSettings(
+    strategy="fedkper",
+    rounds=1,
+    local_epochs=1,
+    lr=0.1,
+    lr_decay=0.5,
+    batch_size=32,
+    momentum=0.9,
+    weight_decay=0,
+)
 
 
 def weights(made):

@@ -84,7 +84,7 @@ class Opener:
         if fixed := [key for key in changes or () if key.startswith(_FIXED) and key not in _ABOUT_IDS]:
             raise InputError(f"{fixed[0]} can't be set for one command. Edit it in unfed.toml.")
         if changes:
-            settings = config_file.parse(config_file.overridden(settings.model_dump(), changes))
+            settings = config_file.for_one_command(settings, changes)
         validate(settings)
         with importing_from(self.folder, settings), pinned():
             yield settings

@@ -9,7 +9,7 @@ from unfed.coordinator.evaluation import evaluate
 from unfed.coordinator.private import recorded_figures
 from unfed.models.model import Model
 from unfed.protocol.view import TEST_SITE, Rows
-from unfed.targets.metrics import Figures
+from unfed.targets.metrics import Figures, headline
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,6 @@ class Utility:
     test: Figures | None
     sites: dict[str, Figures | None]
     worst_site: str | None
-
-
-def headline(figures: Figures, classes: int) -> tuple[str, float]:
-    """The figure that budgets are stated in. With two classes, accuracy says little when one is rare."""
-    yes_or_no = classes == 2 or figures.labels is not None
-    return ("AUC", figures.auc) if yes_or_no and figures.auc is not None else ("accuracy", figures.accuracy)
 
 
 def assess(cohort: Cohort, models: Sequence[Model]) -> list[Utility]:

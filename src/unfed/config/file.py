@@ -9,9 +9,10 @@ import tomlkit
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from unfed.config.defaults import training_defaults, under_strategy
 from unfed.config.migration import migrate
 from unfed.config.schema import ERASED_CATEGORY, Conventions
-from unfed.config.settings import Settings
+from unfed.config.settings import Settings, TrainingSettings
 from unfed.errors import InputError, unknown
 from unfed.runtime.durable import write_durably
 
@@ -22,12 +23,8 @@ _SHOWN = {
     "data": {"kind": "", "classes": "as first agreed; erasures and redefinitions are in `unfed log`"},
     "model": {"kind": "mlp, cnn, cnn-fedkper, resnet18, vit, closed-form, trees, or package.module:function"},
     "training": {
-        "strategy": "fedavg, fedprox, fedkper or fedkper-prior",
+        "strategy": "fast, fedavg, fedprox, fedkper or fedkper-prior",
         "rounds": "raise it and run `unfed train` to go on",
-        "local_epochs": "",
-        "batch_size": "",
-        "lr": "",
-        "lr_decay": "the rate is multiplied by this each round, down to a tenth",
         "sites_per_round": "0 takes every site",
         "seed": "",
     },
@@ -60,6 +57,13 @@ def parse(raw: Mapping[str, Any]) -> Settings:
         raise _explain(error.errors()[0]) from None
 
 
+def for_one_command(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    raw = settings.model_dump()
+    if "training.strategy" in changes:
+        raw["training"] = under_strategy(raw["training"], settings.data.kind, changes["training.strategy"])
+    return parse(overridden(raw, changes))
+
+
 def overridden(raw: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `raw` with dotted keys, such as `training.rounds`, set."""
     result = dict(raw)
@@ -86,7 +90,11 @@ def create(folder: Path, settings: Settings, *, in_rounds: bool) -> None:
     document.add(tomlkit.comment("An unfed project. `unfed train` starts from here."))
     every = settings.model_dump(mode="json", exclude_none=True)
     changed = settings.model_dump(mode="json", exclude_defaults=True)
-    untouched = parse({key: every[key] for key in ("sites", "data")}).model_dump(mode="json")
+    chosen = {"model": {"kind": settings.model.kind}, "privacy": every["privacy"]}
+    untouched = parse(chosen | {key: every[key] for key in ("sites", "data")}).model_dump(mode="json")
+    # What is left at the strategy's default stays out of the file, and so follows a change of strategy there.
+    usual = TrainingSettings(**training_defaults(settings.data.kind, settings.training.strategy))
+    changed["training"] = {key: value for key, value in settings.training if value != getattr(usual, key)}
     document["format"] = settings.format
     for section, values in every.items():
         if not isinstance(values, dict):

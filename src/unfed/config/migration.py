@@ -14,7 +14,8 @@ def migrate(raw: Mapping[str, Any]) -> dict[str, Any]:
         return dict(raw)
     data = {"train_without_id": True} | raw["data"]
     model = {"scaling": "standard", "calibrate": False, "default_positive": "second"} | raw.get("model", {})
-    return {**raw, "format": 2, "data": data, "model": model}
+    training = {"strategy": "fedavg"} | raw.get("training", {})
+    return {**raw, "format": 2, "data": data, "model": model, "training": training}
 
 
 def migrate_version(body: Mapping[str, Any]) -> dict[str, Any]:

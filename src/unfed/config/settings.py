@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from unfed.config.budget import Delta, Epsilon, Runs
 from unfed.config.decision import DecisionRule
+from unfed.config.defaults import DEFAULT_MODELS, default_strategy, training_defaults
 from unfed.config.permissions import Permission
 from unfed.config.schema import Medium, Schema
 
@@ -17,19 +18,9 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 type Keep = Literal["updates", "footprints", "aggregates"]
-
-DEFAULTS_BY_KIND: dict[str, dict[str, dict[str, Any]]] = {
-    "table": {
-        "model": {"kind": "mlp"},
-        "training": {"rounds": 30, "local_epochs": 2, "lr": 0.05, "lr_decay": 0.9},
-    },
-    "images": {
-        "model": {"kind": "cnn"},
-        "training": {"rounds": 30, "local_epochs": 1, "lr": 0.02, "lr_decay": 0.97},
-    },
-}
 
 
 class Section(BaseModel):
@@ -84,15 +75,19 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
-    strategy: str = "fedavg"
+    """`config/defaults.py` has the defaults that differ by data and strategy."""
+
+    strategy: str
     rounds: Count
     local_epochs: Count
-    batch_size: Count = 32
+    batch_size: Count
     lr: Positive
     lr_decay: Annotated[float, Field(gt=0, le=1)]
     lr_floor: Share = 0.1
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    weight_decay: NonNegative = 1e-4
+    momentum: Momentum
+    weight_decay: NonNegative
+    server_momentum: Momentum = 0.0
+    solve_head: bool = False
     sites_per_round: Annotated[int, Field(ge=0)] = 0
     seed: int = 0
     mu: NonNegative = 0.01
@@ -166,11 +161,15 @@ class Settings(Section):
     def _defaults_follow_the_data(cls, raw: dict[str, Any]) -> dict[str, Any]:
         data = raw.get("data")
         kind = data.get("kind") if isinstance(data, dict) else getattr(data, "kind", None)
-        filled = dict(raw)
-        for section, defaults in DEFAULTS_BY_KIND.get(str(kind), {}).items():
-            if isinstance(given := raw.get(section, {}), dict):
-                filled[section] = defaults | given
-        return filled
+        model, training, privacy = (raw.get(section, {}) for section in ("model", "training", "privacy"))
+        if str(kind) not in DEFAULT_MODELS or not all(
+            isinstance(one, dict) for one in (model, training, privacy)
+        ):
+            return raw
+        model = {"kind": DEFAULT_MODELS[str(kind)]} | model
+        usual = default_strategy(model["kind"], training, private=privacy.get("epsilon") is not None)
+        training = training_defaults(str(kind), training.get("strategy", usual)) | training
+        return raw | {"model": model, "training": training}
 
     @field_validator("sites")
     @classmethod

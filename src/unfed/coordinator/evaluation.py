@@ -58,12 +58,17 @@ def evaluate(
     return Evaluation(task.models, cohort.sum(task, asked))
 
 
-def tuned(cohort: Cohort, model: Model, sites: Iterable[str]) -> Model:
-    """`model` ready for use: with the calibration and the threshold that suit those sites' validation rows."""
+def tuned(cohort: Cohort, model: Model, sites: Iterable[str], *, solve: bool = True) -> Model:
+    """`model` ready for use: with the head, the calibration and the threshold that suit those sites' rows.
+
+    Without `solve`, its head stays as it is.
+    """
     asked = [site for site in sites if site in cohort.sites]
     model = replace(model, positive=positive_index(cohort, model.classes, asked))
     if cohort.view.privacy is not None:  # a private run tunes its own model, once
         return model
+    if solve:
+        model = cohort.family.with_solved_head(cohort, model, asked)
     return fitted_to(
         cohort, model, lambda rows: evaluate(cohort, [model.uncalibrated()], rows, asked).state(0)
     )

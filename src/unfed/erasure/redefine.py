@@ -188,12 +188,13 @@ def _not_updated(book: ClassBook, change: Change, statuses: Mapping[str, SiteSta
 
 def _adapt(context: Context, new_distinctions: bool) -> Outcome:
     outcome = _learn_distinctions(context) if new_distinctions else relearn(context, context.start)
+    outcome = replace(outcome, model=tuned(context.cohort, outcome.model, context.cohort.sites))
     before, after = assess(context.cohort, [context.untouched, outcome.model])
     if broken := over_budget(
         before.pooled, after.pooled, len(context.start.classes), context.settings.audit.utility_budget
     ):
         raise RefusedError(f"Nothing was changed: {broken}. Use --retrain, or raise audit.utility_budget.")
-    return replace(outcome, model=tuned(context.cohort, outcome.model, context.cohort.sites))
+    return outcome
 
 
 def _learn_distinctions(context: Context) -> Outcome:

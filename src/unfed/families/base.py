@@ -95,7 +95,7 @@ class Family(ABC):
         return
 
     def pack(self, model: Model) -> Model:
-        """`model` for the journey to a site, without what the site has already."""
+        """`model` for the journey to a site, without what the site has already or has no use for."""
         return model
 
     def unpack(self, model: Model) -> Model:
@@ -115,6 +115,10 @@ class Family(ABC):
     @abstractmethod
     def run_round(self, cohort: Cohort, lanes: Sequence[Lane], spec: RoundSpec, *, everyone: bool) -> Played:
         """Give each lane its next `model`, `sites` and `present`. With `everyone`, a silent site stops the round."""
+
+    def with_solved_head(self, cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
+        """The first step in making trained or edited weights ready for use, on those sites' rows."""
+        return model
 
     @property
     def usual_keep(self) -> Keep:

@@ -35,6 +35,12 @@ class Model:
     """Whether a row can have any number of the classes, which are then called labels."""
     thresholds: tuple[float, ...] = ()
     """With several labels, the probability from which each is predicted. Until they are chosen, each is ½."""
+    velocity: Array | None = None
+    """Under server momentum: the running sum of the rounds' updates, which the next round goes on from."""
+    wants_head: bool = False
+    """Whether a network's last layers are to be solved for, once its weights are trained or edited."""
+    head: Array | None = None
+    """That solution, [class, feature and bias]. It predicts in place of those layers; training never sees it."""
 
     @property
     def target(self) -> Target:
@@ -64,8 +70,13 @@ class Model:
         return replace(self, calibration=None)
 
     def with_weights(self, weights: Array) -> Self:
-        """A calibration holds only for the weights that it was fitted to, so the result has none."""
-        return replace(self, weights=weights.astype(np.float32, copy=False), calibration=None)
+        """The calibration, head and velocity hold only for the weights that they came with, so the result has none."""
+        weights = weights.astype(np.float32, copy=False)
+        return replace(self, weights=weights, calibration=None, head=None, velocity=None)
+
+    def bare(self) -> Self:
+        """The weights alone, as training sees them."""
+        return self.with_weights(self.weights)
 
     def with_outputs(self, weights: Array, classes: tuple[str, ...]) -> Self:
         """With the weights for other outputs, and so without the labels' thresholds."""
@@ -104,6 +115,9 @@ class Model:
             "positive": None if self.positive == 1 else np.array([self.positive], np.int64),
             "calibration": self.calibration,
             "thresholds": np.array([*self.label_thresholds.values()]) if self.multi_label else None,
+            "velocity": self.velocity,
+            "wants_head": np.ones(1, bool) if self.wants_head else None,
+            "head": self.head,
         }
         tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
@@ -123,4 +137,7 @@ class Model:
             calibration=tensors.get("calibration"),
             multi_label="thresholds" in tensors,
             thresholds=tuple(tensors["thresholds"].tolist()) if "thresholds" in tensors else (),
+            velocity=tensors.get("velocity"),
+            wants_head="wants_head" in tensors,
+            head=tensors.get("head"),
         )

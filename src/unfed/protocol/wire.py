@@ -26,7 +26,7 @@ def encode(message: object) -> bytes:
     kind, arrays = type(message).__name__, list[Array]()
     if _kinds().get(kind) is not type(message):
         raise TypeError(f"A {kind} can't cross a site's boundary.")
-    if isinstance(message, DataTask) and message.view.model.own_code:
+    if isinstance(message, DataTask):
         message = with_models(message, message.view.family.pack)
     if kind in _ERRORS:
         text = str(message).encode()

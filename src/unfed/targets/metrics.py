@@ -77,6 +77,12 @@ class Figures:
 NUMERIC_FIGURES = [one.name for one in fields(Figures) if one.name not in ("positive", "labels")]
 
 
+def headline(figures: Figures, classes: int) -> tuple[str, float]:
+    """The figure that models are compared by. With two classes, accuracy says little when one is rare."""
+    yes_or_no = classes == 2 or figures.labels is not None
+    return ("AUC", figures.auc) if yes_or_no and figures.auc is not None else ("accuracy", figures.accuracy)
+
+
 def _bins(values: Array) -> Array:
     return np.clip((np.arcsinh(values) + _REACH) * (_BINS / 2 / _REACH), 0, _BINS - 1).astype(np.int64)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from unfed.config.defaults import under_strategy
 from unfed.config.permissions import Permission
 from unfed.config.settings import TrainingSettings
 from unfed.coordinator.cohort import Cohort
@@ -40,11 +41,11 @@ def compare_strategies(
             else:
                 rows.append(alone(cohort, settings))
             continue
-        changes = dict(variants[name])
-        under = _under_family_of(cohort, changes.pop("kind"))
+        under, strategy = _under_family_of(cohort, variants[name]["kind"]), variants[name].get("strategy")
+        own = under_strategy(dict(settings), cohort.view.schema.kind, strategy or settings.strategy)
         train = _in_rounds if under.family.incremental else _in_one_round
         try:
-            rows.append({"method": name} | train(under, settings.model_copy(update=changes)))
+            rows.append({"method": name} | train(under, TrainingSettings(**own)))
         except UnfedError as error:
             if names or under.family.incremental:
                 raise
@@ -81,20 +82,20 @@ def _in_rounds(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
         if number == settings.rounds or tracker.full:
             entries += tracker.measure(cohort)
     cohort.progress(settings.strategy, settings.rounds, settings.rounds)
-    history, model = History.of(entries), lane.trained()
+    history, began = History.of(entries), time.perf_counter()
+    model = cohort.family.with_solved_head(cohort, lane.trained(), sorted(lane.present))
     row: dict[str, Any] = {
-        "seconds": sum(entry.seconds for entry in entries),
+        "seconds": sum(entry.seconds for entry in entries) + time.perf_counter() - began,
         "rounds": settings.rounds,
     }
     row |= {name: value for name, value in history.rounds[-1].items() if name != "round"}
     for name in ("global_accuracy", "negative_flip_rate", "backward_transfer"):
         known = [metrics[name] for metrics in history.rounds if metrics[name] is not None]
         row[f"mean_{name}"] = fmean(known) if known else None
-    row |= {
-        "aipfr": history.aipfr,
-        "consistency": history.consistency,
-        "global_auc": _global(cohort, [model])[1],
-    }
+    accuracy, auc = _global(cohort, [model])
+    row |= {"aipfr": history.aipfr, "consistency": history.consistency, "global_auc": auc}
+    if model.head is not None:
+        row["global_accuracy"] = accuracy
     row["sites"] = _at_sites(cohort, model)
     for site, accuracy in tracker.retention.local.items():
         row["sites"].setdefault(site, {})["personal_accuracy"] = accuracy
@@ -109,7 +110,9 @@ def alone(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
     sites = cohort.family.able_alone(cohort)
     share = min(1.0, (settings.sites_per_round or len(sites)) / len(sites))
     rounds = max(1, round(settings.rounds * share)) if cohort.family.incremental else 1
-    own = settings.model_copy(update={"strategy": "fedavg", "lr_decay": settings.lr_decay ** (1 / share)})
+    # The others differ from FedAvg only in how they hold sites together.
+    strategy = "fast" if settings.strategy == "fast" else "fedavg"
+    own = settings.model_copy(update={"strategy": strategy, "lr_decay": settings.lr_decay ** (1 / share)})
     lanes = {site: Lane(site, without=frozenset(sites) - {site}) for site in sites}
     replay(
         cohort,
@@ -117,10 +120,8 @@ def alone(cohort: Cohort, settings: TrainingSettings) -> dict[str, Any]:
         [RoundSpec(number, own, sites) for number in range(1, rounds + 1)],
         ALONE,
     )
-    seconds, models = (
-        time.perf_counter() - began,
-        {site: lane.trained() for site, lane in lanes.items()},
-    )
+    models = {site: cohort.family.with_solved_head(cohort, lanes[site].trained(), [site]) for site in sites}
+    seconds = time.perf_counter() - began
     at_sites = {
         site: own for site, model in models.items() for own in _at_sites(cohort, model, [site]).values()
     }

@@ -45,7 +45,7 @@ def under_rule(session: Session, cohort: Cohort, stored: Stored) -> Model:
         raise RefusedError(
             f"Choosing a threshold takes every site's validation rows, and {', '.join(away)} can't take part now."
         )
-    return tuned(replace(cohort, decision=rule), model, stored.sites)
+    return tuned(replace(cohort, decision=rule), model, stored.sites, solve=False)
 
 
 def check_applies(settings: Settings, classes: Sequence[str]) -> None:

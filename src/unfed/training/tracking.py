@@ -75,7 +75,7 @@ class Tracker:
             self.retention.when_last_sampled |= entry.main.global_accuracy or {}
 
     def note(self, entry: Round, model: Model) -> None:
-        self._waiting.append((entry, model))
+        self._waiting.append((entry, model.bare()))
 
     @property
     def full(self) -> bool:
@@ -86,7 +86,7 @@ class Tracker:
         """The rounds noted since the last call, with their metrics."""
         if not self._waiting:
             return []
-        before = [] if self.latest is None else [self.latest]
+        before = [] if self.latest is None else [self.latest.bare()]
         models, federation = (*before, *(model for _, model in self._waiting)), cohort.federation
         task = Track(cohort.view, models, Rows("holdout", limit=_ROWS_A_SITE))
         holdout = federation.sum(dict.fromkeys(cohort.sites, task))

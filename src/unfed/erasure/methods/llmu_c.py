@@ -55,7 +55,7 @@ def _learn_masks(context: Context, strengths: tuple[float, ...]) -> tuple[list[M
             models,
             rows,
             batch_size=batch.limit,
-            teacher=context.untouched.uncalibrated(),
+            teacher=context.untouched.bare(),
             distillation=_DISTILLATION,
         )
         logits -= _adam(np.stack(gradients) * edits * mask * (1 - mask), mean, square, step + 1)
@@ -71,7 +71,7 @@ def _adam(gradient: Array, mean: Array, square: Array, step: int) -> Array:
 
 
 def _strongest_within_budget(context: Context, models: list[Model]) -> int:
-    rows, everyone = Rows("validation"), [context.untouched.uncalibrated(), *models]
+    rows, everyone = Rows("validation"), [context.untouched.bare(), *models]
     utility, _ = scores_and_losses(context, everyone, rows)
     drift = evaluate(context.cohort, everyone, rows, drift=True).drift
     assert drift is not None

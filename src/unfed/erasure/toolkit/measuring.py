@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from unfed.audit.utility import headline
 from unfed.coordinator.evaluation import evaluate
 from unfed.erasure.context import Context
 from unfed.errors import RefusedError
@@ -14,6 +13,7 @@ from unfed.families.neural.tasks import Gradients, Inspection
 from unfed.models.model import Model
 from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array
+from unfed.targets.metrics import headline
 
 
 def capped(context: Context, rows: Rows, total: int) -> Rows:

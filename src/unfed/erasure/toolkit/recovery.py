@@ -42,7 +42,8 @@ def recover(
 ) -> list[Model]:
     """Train each model at all the remaining sites."""
     cohort, lanes = context.cohort, [Lane(f"candidate {at}", model) for at, model in enumerate(models, 1)]
-    settings = context.specs[-1].settings.model_copy(update={"sites_per_round": 0, "seed": context.seed})
+    plain = {"sites_per_round": 0, "server_momentum": 0.0, "seed": context.seed}
+    settings = context.specs[-1].settings.model_copy(update=plain)
     for done in range(rounds):
         cohort.progress("recovery", done, rounds)
         spec = RoundSpec(next(context.round_numbers), settings, tuple(sorted(cohort.statuses)))
@@ -61,6 +62,8 @@ def relearn(context: Context, model: Model) -> Outcome:
 
 def logit_adjusted(context: Context) -> Context:
     """The same request, recovering under logit adjustment: a round then does not carry the sites' label skew."""
+    if context.specs[-1].settings.strategy == "fast":
+        return context
     changes = {"strategy": "fedkper-prior", "distil": False, "reweight": True}
     last = replace(context.specs[-1], settings=context.specs[-1].settings.model_copy(update=changes))
     return replace(context, specs=[*context.specs[:-1], last])

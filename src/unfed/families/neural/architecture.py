@@ -12,6 +12,7 @@ from torch import nn
 from unfed.config.settings import ModelSettings
 from unfed.errors import InputError
 from unfed.models import networks
+from unfed.models.model import Model
 from unfed.models.own import Builder, build_own, find_builder
 from unfed.models.resnet import resnet18
 from unfed.models.vit import VisionTransformer
@@ -26,6 +27,8 @@ _IMAGE_NETWORKS = {
     "vit": VisionTransformer,
 }
 _ELEMENTWISE = (nn.SiLU, nn.ReLU, nn.GELU, nn.Tanh, nn.ELU, nn.LeakyReLU)
+# A site sends half the square of this many numbers for a solved head.
+_MOST_FEATURES = 1024
 
 
 class Architecture:
@@ -112,6 +115,42 @@ class Architecture:
             case [Slot(shape=(self.outputs, _)) as weight, Slot() as bias]:
                 return weight, bias
         return None
+
+    @cached_property
+    def solvable(self) -> list[str]:
+        """The last layers of a built-in network, which a solved head replaces. It reads what the first of them does.
+
+        That is two layers where the one before the last has the wider view, and room to carry the logits through.
+        """
+        if self._builder is not None:
+            return []
+        last = self.layers[-1:]
+        if isinstance(self.template, nn.Sequential) and len(self.layers) > 2:
+            match self.template[-3]:
+                case nn.Linear(in_features=wide, out_features=narrow) if (
+                    2 * self.outputs <= narrow < wide <= _MOST_FEATURES
+                ):
+                    return self.layers[-2:]
+        return last if self.width_into(last[0]) <= _MOST_FEATURES else []
+
+    def width_into(self, layer: str) -> int:
+        return self.layout.by_name[f"{layer}.weight"].shape[1]
+
+    def in_use(self, model: Model) -> Array:
+        """The weights that predict: the model's, with its solved head written into the last layers."""
+        if model.head is None:
+            return model.weights
+        weights = model.weights.copy()
+        maps = [model.head]
+        if len(self.solvable) == 2:
+            # For SiLU as for ReLU, f(z) − f(−z) = z. So two hidden units carry each logit through unchanged.
+            same = np.eye(self.outputs)
+            maps = [np.vstack([model.head, -model.head]), np.column_stack([same, -same, np.zeros(len(same))])]
+        for layer, affine in zip(self.solvable, maps, strict=True):
+            weight, bias = (self.layout.by_name[f"{layer}.{part}"].of(weights) for part in ("weight", "bias"))
+            weight[:], bias[:] = 0, 0
+            weight[: len(affine), : affine.shape[1] - 1], bias[: len(affine)] = affine[:, :-1], affine[:, -1]
+        return weights
 
     def _build(self, seed: int) -> nn.Module:
         with seeded(seed):

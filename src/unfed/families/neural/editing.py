@@ -20,4 +20,12 @@ def with_classes(cohort: Cohort, model: Model, sources: Mapping[str, Sequence[st
     mix /= np.maximum(mix.sum(1, keepdims=True), 1)
     weights = network_of(cohort.view, model.classes).remix_outputs(model.weights, mix)
     positive = positive_index(cohort, (*sources,), cohort.sites)
-    return Model(weights, model.scaler, (*sources,), positive=positive, multi_label=model.multi_label)
+    return Model(
+        weights,
+        model.scaler,
+        (*sources,),
+        positive=positive,
+        multi_label=model.multi_label,
+        wants_head=model.wants_head,
+        head=None if model.head is None else (mix @ model.head).astype(np.float32),
+    )

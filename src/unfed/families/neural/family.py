@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from unfed.config.settings import DEFAULTS_BY_KIND, Keep, Settings, TrainingSettings
+from unfed.config.defaults import BUILT_IN_NETWORKS, DEFAULT_MODELS
+from unfed.config.settings import Keep, Settings, TrainingSettings
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.lanes import Lane, Played, RoundSpec
 from unfed.coordinator.session import Session
 from unfed.errors import RefusedError
 from unfed.families.base import Family
 from unfed.families.explanations import Heatmaps
-from unfed.families.neural import private, rounds, saliency
+from unfed.families.neural import head, private, rounds, saliency
 from unfed.families.neural.architecture import Architecture, architecture
 from unfed.families.neural.inference import logits
 from unfed.families.neural.stack import ModuleStack
@@ -29,16 +30,14 @@ from unfed.runtime.tensors import Array
 from unfed.store.events import Kept
 from unfed.store.files import Files
 
-_FOR_IMAGES = ("cnn", "cnn-fedkper", "resnet18", "vit")
-
 
 class Neural(Family):
-    kinds, title, offers = ("mlp", *_FOR_IMAGES), "a network", ("gradients", "standbys")
+    kinds, title, offers = BUILT_IN_NETWORKS, "a network", ("gradients", "standbys")
     incremental = seeded = takes_several_labels = True
 
     @classmethod
     def variants(cls, data: str) -> dict[str, dict[str, Any]]:
-        return {name: DEFAULTS_BY_KIND[data]["model"] | {"strategy": name} for name in STRATEGIES}
+        return {name: {"kind": DEFAULT_MODELS[data], "strategy": name} for name in STRATEGIES}
 
     def network(self, classes: Sequence[str]) -> Architecture:
         return architecture(self.settings, self.schema.input_shape, len(classes))
@@ -46,7 +45,7 @@ class Neural(Family):
     def objection(self, settings: Settings) -> str | None:
         if self.settings.encoder is not None:
             return "Setting model: an encoder goes with model.kind = 'closed-form'"
-        if self.schema.kind == "table" and self.settings.kind in _FOR_IMAGES:
+        if self.schema.kind == "table" and self.settings.kind in {*self.kinds} - {"mlp"}:
             return f"model.kind = {self.settings.kind!r} is for images; tables take 'trees', 'mlp' or 'closed-form'"
         return None
 
@@ -66,11 +65,12 @@ class Neural(Family):
         return logits(self.network(models[0].classes), models, feed)
 
     def module(self, model: Model) -> nn.Module:
-        return ModuleStack(self.network(model.classes), torch.tensor(model.weights)[None]).module
+        network = self.network(model.classes)
+        return ModuleStack(network, torch.tensor(network.in_use(model))[None]).module
 
     def pack(self, model: Model) -> Model:
         """Frozen weights are named by their hash if the module's own code gives them, as it does pretrained ones."""
-        network = self.network(model.classes)
+        network, model = self.network(model.classes), replace(model, velocity=None)
         frozen = model.weights[network.layout.frozen]
         if not len(frozen) or not np.array_equal(frozen, network.frozen_weights):
             return model
@@ -103,6 +103,9 @@ class Neural(Family):
             return private.run_round(cohort, lanes, spec)
         local = STRATEGIES[spec.settings.strategy].local_training(spec.settings, spec.number)
         return rounds.train_lanes(cohort, lanes, spec, local, everyone=everyone)
+
+    def with_solved_head(self, cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
+        return head.with_solved_head(cohort, model, sites) if model.wants_head else model
 
     def memory(self, files: Files, level: Keep, kept: Kept | None, first_round: int) -> UpdateLog | None:
         if kept is not None and kept.what == level:

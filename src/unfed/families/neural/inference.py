@@ -33,9 +33,14 @@ def stack_logits(models: Stack, feeds: Sequence[Feed], scalers: Sequence[Array],
     return [*map(np.concatenate, blocks)]
 
 
+def block_size(architecture: Architecture, rows: int) -> int:
+    """How many rows to run at a time, so that the layers' outputs stay in the cache."""
+    return max(16, min(2048, 2**18 // prod(architecture.shape), rows))
+
+
 def logits(architecture: Architecture, models: Sequence[Model], feed: Feed) -> Iterator[Array]:
     """Each model's logits on the same rows, before its offset and calibration."""
-    block = max(16, min(2048, 2**18 // prod(architecture.shape), len(feed.rows)))
+    block = block_size(architecture, len(feed.rows))
     # Each core gets whole blocks, at least two, so the blocks are the same for any number of cores.
     together = feed.features.is_cpu and not architecture.draws_random_numbers
     share = block * max(2, ceil(len(feed.rows) / block / (free_cores() if together else 1)))
@@ -44,7 +49,7 @@ def logits(architecture: Architecture, models: Sequence[Model], feed: Feed) -> I
     ]
 
     def of(group: Sequence[Model], part: Feed) -> list[Array]:
-        stacked = stack(architecture, [model.weights for model in group], feed.features.device)
+        stacked = stack(architecture, [*map(architecture.in_use, group)], feed.features.device)
         return stack_logits(stacked, [part] * len(group), [model.scaler for model in group], block)
 
     for start in range(0, len(models), width := widest(architecture, feed.features.device)):

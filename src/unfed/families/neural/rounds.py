@@ -84,7 +84,7 @@ def train_lanes(
     silent = totals.silent | voided
     cohort.require_quorum(len(at_site), silent, f"Round {spec.number}", everyone=everyone)
     for lane, task in sent.items():
-        records[lane] = _advance(layouts[lane], lane, task, spec.number, totals, records[lane], resting[lane])
+        records[lane] = _advance(layouts[lane], lane, task, spec, totals, records[lane], resting[lane])
         lane.present -= silent
     return Played({lane.name: record for lane, record in records.items()}, silent, totals.void)
 
@@ -106,7 +106,7 @@ def lane_task(
     trainable: Array | None = None,
 ) -> LaneTask:
     """What the sites are sent for `lane`."""
-    settings, model = spec.settings, lane.trained()
+    settings, model = spec.settings, lane.trained().bare()
     priors = None if local.mislabel_forgotten else _priors(cohort, model, settings, members)
     return LaneTask(
         model,
@@ -142,7 +142,7 @@ def _advance(
     layout: Layout,
     lane: Lane,
     task: LaneTask,
-    number: int,
+    spec: RoundSpec,
     totals: Totals,
     record: LaneRecord,
     resting: float,
@@ -153,12 +153,23 @@ def _advance(
         total = float(totals[f"weight {task.number}"]) + resting
         shares = {site: weight / total for site, weight in record.weights.items()}
         delta = average.mean_update(layout, task.number, totals, total)
-        lane.model = task.model.with_weights(task.model.weights + delta)
+        lane.model = _stepped(layout, lane.trained(), delta, spec.settings)
         if isinstance(lane.memory, UpdateLog):
-            lane.memory.close_round(number, shares, delta)
+            lane.memory.close_round(spec.number, shares, delta, 1 / (1 - spec.settings.server_momentum))
     if not np.abs(lane.trained().weights[: layout.trainable]).max() < _RUNAWAY:
-        raise _diverged(number)
+        raise _diverged(spec.number)
     return replace(record, weights=shares)
+
+
+def _stepped(layout: Layout, model: Model, delta: Array, settings: TrainingSettings) -> Model:
+    """Moved by the mean update, with Nesterov's momentum on the trainable weights."""
+    weights, velocity = model.weights + delta, None
+    if momentum := settings.server_momentum:
+        velocity = delta[: layout.trainable]
+        if model.velocity is not None:
+            velocity = velocity + momentum * model.velocity
+        weights[: layout.trainable] += momentum * velocity
+    return replace(model.with_weights(weights), velocity=velocity, wants_head=settings.solve_head)
 
 
 def _start(cohort: Cohort, lane: Lane, members: Sequence[str], seed: int) -> None:

@@ -34,7 +34,7 @@ def heatmaps(architecture: Architecture, model: Model, images: Array, target: st
     for start in range(0, len(images), _BATCH):
         with torch.inference_mode(False), torch.enable_grad():
             # A copy for each batch, so that no hook outlives its use.
-            module = ModuleStack(architecture, torch.tensor(model.weights)[None]).module
+            module = ModuleStack(architecture, torch.tensor(architecture.in_use(model))[None]).module
             logits, features = _run(module, _inputs(model, images[start : start + _BATCH]))
             probabilities = model.probabilities(logits.detach().numpy())
             predicted = model.target.foremost(model, probabilities)

@@ -10,7 +10,7 @@ import numpy as np
 from unfed.families.neural import average
 from unfed.families.neural.architecture import network_of
 from unfed.models.model import Model
-from unfed.protocol.fixed_point import COUNT, FINE, MODERATE, WIDE, Precision
+from unfed.protocol.fixed_point import COUNT, FINE, MODERATE, UPDATE, WIDE, Precision
 from unfed.protocol.sums import ROWS, Contribution, ModelTask, Quantity, Shapes, SumTask
 from unfed.protocol.tasks import DataTask, Disclosure, Message
 from unfed.protocol.view import Rows
@@ -40,6 +40,7 @@ class LocalTraining:
     lr: float
     momentum: float = 0.0
     weight_decay: float = 0.0
+    optimiser: Literal["sgd", "muon"] = "sgd"
     clip: float = 0.0
     proximal: float = 0.0
     distillation_cap: float = 0.0
@@ -238,3 +239,20 @@ class Features(Inspection):
     def quantities(self) -> dict[str, Quantity]:
         widths = [self.layers(model)[-1][1] for model in self.models]
         return _numbered(shape for width in widths for shape in ((width,), (width, width)))
+
+
+@dataclass(frozen=True)
+class HeadStatistics(Inspection):
+    """Of the features φ that one model's solved head reads: rows and Σφ by class, and the upper triangle of Σφφᵀ."""
+
+    discloses = Disclosure.STATISTICS
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        network = network_of(self.view, self.models[0].classes)
+        width = network.width_into(network.solvable[0])
+        return ROWS | {
+            "counts": Quantity((network.outputs,), COUNT),
+            "sums": Quantity((network.outputs, width), UPDATE),
+            "products": Quantity((width * (width + 1) // 2,), UPDATE),
+        }

@@ -23,9 +23,11 @@ class UpdateLog:
         """Keep an update until its share of the round is known."""
         self._this_round[site] = delta
 
-    def close_round(self, number: int, shares: Mapping[str, float], average: Array) -> None:
+    def close_round(self, number: int, shares: Mapping[str, float], average: Array, gain: float) -> None:
+        """Each update is logged as what it comes to in the end: under server momentum, `gain` times itself."""
+        average = gain * average
         for site, share in shares.items():
-            delta = self._this_round.pop(site)
+            delta = gain * self._this_round.pop(site)
             self._vectors.add(f"footprint/{site}", share * delta)
             # Without a site that was the whole round, or all but, the model would not have moved.
             alone = share > 0.999

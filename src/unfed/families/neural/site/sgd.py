@@ -1,5 +1,7 @@
 """The gradient and the optimiser, for every lane of a stack at once."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor
 
@@ -36,20 +38,30 @@ def gradient(models: Stack, target: Target, logits: Tensor, labels: Tensor, out:
     torch._foreach_copy_(out, torch.autograd.grad(loss, models.leaves, materialize_grads=True))
 
 
-class BatchedSGD:
-    """SGD with momentum, in the order of `torch.optim.SGD`, with each lane clipped by its own norm."""
+class BatchedOptimiser(ABC):
+    """Its public tensors are [lane, weight]. A step uses up what `gradient` holds."""
 
     def __init__(self, weights: Tensor, local: LocalTraining, trainable: Tensor | None) -> None:
         self.local = local
         self.weights, self.trainable = weights, trainable
         self.gradient = torch.empty_like(weights, memory_format=torch.contiguous_format)
         self.velocity = torch.zeros_like(self.gradient)
-        self.anchor = weights.clone() if local.proximal else None
 
     def narrow(self, lanes: int) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and not name.startswith("_"):
                 setattr(self, name, value[:lanes])
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+
+class BatchedSGD(BatchedOptimiser):
+    """SGD with momentum, in the order of `torch.optim.SGD`, with each lane clipped by its own norm."""
+
+    def __init__(self, weights: Tensor, local: LocalTraining, trainable: Tensor | None) -> None:
+        super().__init__(weights, local, trainable)
+        self.anchor = weights.clone() if local.proximal else None
 
     def step(self) -> None:
         local, gradient = self.local, self.gradient

@@ -14,6 +14,7 @@ from torch import nn
 from unfed.families.neural.architecture import Architecture
 from unfed.families.neural.inference import stack_logits
 from unfed.families.neural.site.batches import Chunk, Schedule, chunks, make_batches
+from unfed.families.neural.site.muon import BatchedMuon
 from unfed.families.neural.site.sgd import BatchedSGD, by_leaf, distillation_weight, gradient, soft_labels
 from unfed.families.neural.stack import ModuleStack, Stack, stack, widest
 from unfed.families.neural.strategies.fedavg import LocalResult
@@ -141,7 +142,12 @@ def _descend(models: Stack, jobs: list[Job], schedules: list[Schedule], local: L
         return torch.from_numpy(np.stack(given)).to(device, torch.float32) if given else None
 
     trainable = stacked([job.lane.trainable for job in jobs])
-    optimiser = BatchedSGD(models.weights[:, : architecture.layout.trainable], local, trainable)
+    weights = models.weights[:, : architecture.layout.trainable]
+    optimiser = (
+        BatchedSGD(weights, local, trainable)
+        if local.optimiser == "sgd"
+        else BatchedMuon(weights, local, trainable, architecture, [len(one.picks) for one in schedules])
+    )
     offsets = stacked([job.offset for job in jobs])
     offsets = None if offsets is None else offsets[:, :, None]
     parts = by_leaf(models, optimiser.gradient)

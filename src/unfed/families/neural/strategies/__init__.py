@@ -4,7 +4,7 @@ from importlib import import_module
 
 from unfed.families.neural.strategies.fedavg import FedAvg
 
-_FILES = ("fedavg", "fedprox", "fedkper", "fedkper_prior")
+_FILES = ("fast", "fedavg", "fedprox", "fedkper", "fedkper_prior")
 
 STRATEGIES: dict[str, FedAvg] = {
     file.replace("_", "-"): import_module(f"{__name__}.{file}").STRATEGY for file in _FILES

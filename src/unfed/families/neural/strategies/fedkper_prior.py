@@ -2,18 +2,12 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from unfed.config.settings import TrainingSettings
+from unfed.families.neural.strategies import label_skew
 from unfed.families.neural.strategies.fedavg import LocalResult, Priors
 from unfed.families.neural.strategies.fedkper import FedKPer
 from unfed.families.neural.tasks import LocalTraining
 from unfed.runtime.tensors import Array
-
-# With less overlap than this, sites increasingly train on their plain logits.
-_ENOUGH_OVERLAP = 0.1
-# A site with one class still counts a little, and a round of nothing but such sites has weight.
-_LEAST_ENTROPY = 0.01
 
 
 class FedKPerPrior(FedKPer):
@@ -23,46 +17,10 @@ class FedKPerPrior(FedKPer):
         return replace(super().local_training(settings, number), score_training=False)
 
     def weight(self, result: LocalResult) -> float:
-        return _information(result.rows, result.label_entropy)
+        return label_skew.information(result.rows, result.label_entropy)
 
     def priors(self, counts: Array, sampled: int) -> Priors:
-        if counts.ndim == 3:
-            return self._of_labels(counts, sampled)
-        rows, pooled = counts.sum(1), counts.sum(0) + 1.0
-        shares = counts / rows[:, None]
-        entropies = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(1) / np.log(counts.shape[1])
-        typical = sampled * np.mean([_information(*site) for site in zip(rows, entropies, strict=True)])
-        resting = (1 - sampled / len(rows)) * float(typical)
-        pooled = np.where(counts.any(0), pooled / pooled.sum(), 0)
-        return Priors(pooled, min(1.0, overlap(counts) / _ENOUGH_OVERLAP), resting)
-
-    def _of_labels(self, counts: Array, sampled: int) -> Priors:
-        """Each of several labels is a two-class problem, among the sites that assess it."""
-        pooled, each = np.zeros(counts.shape[1:]), []
-        for at in np.flatnonzero(counts.any((0, 1))):
-            label = counts[counts[:, :, at].any(1), :, at]
-            each.append(self.priors(label, len(label)))
-            pooled[:, at] = each[-1].pooled
-        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-        entropies = -(shares * np.log2(np.where(shares > 0, shares, 1))).sum(1).mean(1)
-        typical = sampled * np.mean([*map(_information, counts.sum(1).max(1), entropies)])
-        adjustment = min((priors.adjustment for priors in each), default=0.0)
-        return Priors(pooled, adjustment, (1 - sampled / len(counts)) * float(typical))
-
-
-def _information(rows: float, label_entropy: float) -> float:
-    return rows * (label_entropy + _LEAST_ENTROPY)
-
-
-def overlap(counts: Array) -> float:
-    """1 where all sites have the same class shares; 0 where some classes never meet the others at any site.
-
-    Under full logit adjustment a site learns only what tells its own classes apart, so classes that
-    never meet would never be told apart. This is one less the squared canonical correlation of site and class.
-    """
-    counts = counts[:, counts.sum(0) > 0]
-    strengths = np.linalg.svd(counts / np.sqrt(np.outer(counts.sum(1), counts.sum(0))), compute_uv=False)
-    return max(0.0, 1 - float(strengths[1]) ** 2) if len(strengths) > 1 else 1.0
+        return label_skew.priors(counts, sampled)
 
 
 STRATEGY = FedKPerPrior()

@@ -1,0 +1,66 @@
+"""The solved head: linear discriminant analysis on a network's features, from sums over all sites' rows.
+
+Averaging serves a network's last layers worst, since each site bends them towards its own classes. The solution
+is that of the pooled rows however they are split. It needs one pass over them, and no rounds.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.evaluation import evaluate
+from unfed.families.neural.architecture import network_of
+from unfed.families.neural.tasks import HeadStatistics
+from unfed.models.model import Model
+from unfed.protocol.view import Rows
+from unfed.runtime.tensors import Array
+from unfed.targets.metrics import headline
+
+# Keeps the covariance invertible where there are very many rows for each feature.
+_LEAST_SHRINKAGE = 1e-3
+# The log-odds of a class that has no training rows.
+_NEVER = -30.0
+
+
+def refusing(cohort: Cohort, sites: Sequence[str]) -> list[str]:
+    return [site for site in sites if not cohort.statuses[site].consent.statistics]
+
+
+def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
+    """`model` with the head that those sites' rows give, if they all allow it and it is the better one."""
+    trained = replace(model.uncalibrated(), head=None)
+    if model.multi_label or not network_of(cohort.view, model.classes).solvable or refusing(cohort, sites):
+        return trained
+    totals = cohort.sum(HeadStatistics(cohort.view, (trained.bare(),), Rows()), sites)
+    if not totals.rows:
+        return trained
+    solved = replace(trained, head=discriminant(totals["counts"], totals["sums"], totals["products"]))
+    validation = evaluate(cohort, [trained, solved], Rows("validation"), sites)
+    before, after = validation.figures(0), validation.figures(1)
+    if before is None or after is None:
+        return solved
+    classes = len(model.classes)
+    return solved if headline(after, classes)[1] > headline(before, classes)[1] else trained
+
+
+def discriminant(counts: Array, sums: Array, products: Array) -> Array:
+    """[class, feature and bias], from the rows by class, Σφ by class, and the upper triangle of Σφφᵀ."""
+    rows, width = counts.sum(), sums.shape[1]
+    means = sums / np.maximum(counts, 1)[:, None]
+    covariance = np.empty((width, width))
+    upper = ~np.tri(width, k=-1, dtype=bool)
+    covariance[upper] = covariance.T[upper] = products
+    covariance = (covariance - means.T @ sums) / rows
+    # The fewer rows there are for each feature, the less their covariance is to be trusted.
+    shrinkage = max(width / rows, _LEAST_SHRINKAGE)
+    covariance.flat[:: width + 1] += shrinkage * max(np.trace(covariance) / width, 1e-6)
+    # Around the overall mean, so that the logits stay small enough for single precision.
+    centre = sums.sum(0) / rows
+    offsets = np.where(counts[:, None] > 0, means - centre, 0)
+    weights = torch.linalg.solve(torch.from_numpy(covariance), torch.from_numpy(offsets.T)).numpy().T
+    priors = np.log(counts / rows, out=np.full(len(counts), _NEVER), where=counts > 0)
+    biases = priors - (weights * (offsets / 2 + centre)).sum(1)
+    return np.column_stack([weights, biases]).astype(np.float32)
