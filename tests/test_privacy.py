@@ -1,6 +1,8 @@
 """Differential privacy, from the outside: what leaves a site, what it costs, and how erasures go."""
 
+import errno
 import json
+import os
 import random
 import shutil
 from dataclasses import replace
@@ -16,7 +18,7 @@ from unfed.families.neural.tasks import PrivateTrain
 from unfed.federation.local import LocalEngine
 from unfed.protocol import wire
 from unfed.protocol.masking import Offer
-from unfed.protocol.messages import GetStatus, SiteStatus
+from unfed.protocol.messages import GetStatus, Purge, SiteStatus
 from unfed.protocol.view import plan_of
 from unfed.site.gate import Gate
 from unfed.site.handlers import HANDLERS
@@ -366,3 +368,18 @@ def test_a_value_that_one_person_has_in_many_rows_is_not_named(tmp_path):
 def test_images(tmp_path, kind):
     settings = {"privacy__epsilon": 30, "privacy__runs": 1, "training__rounds": 1, "model__kind": kind}
     assert image_project(tmp_path / "p", rows=600, **settings).train().holdout.accuracy > 0.5
+
+
+def test_a_site_that_can_not_see_its_budget_sends_nothing_and_confirms_no_purge(tmp_path, monkeypatch):
+    made, stat = private(tmp_path / "p"), os.stat
+    folder = made.folder / "state" / "sites" / "a"
+    gate = Gate(SiteSetup("a", data_file(made, "a"), folder), tmp_path / "log", tmp_path / "erased")
+
+    def failing(path, **options):
+        if str(path).startswith(str(folder)):
+            raise OSError(errno.EIO, "Input/output error")
+        return stat(path, **options)
+
+    monkeypatch.setattr(os, "stat", failing)
+    for task in (describing("label", "person"), Purge(True, (), (), ())):
+        assert isinstance(wire.decode(gate.answer(wire.encode(task))), RefusedError)

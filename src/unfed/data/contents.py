@@ -17,6 +17,7 @@ from unfed.data.parsing.cells import present
 from unfed.data.parsing.labels import NO_VALUE
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
+from unfed.runtime.durable import exists
 from unfed.runtime.threads import cores, in_threads
 
 _FILES_AT_ONCE = 64
@@ -69,7 +70,7 @@ def _of_files(files: ImageFiles) -> list[bytes]:
     def one(at: int) -> bytes:
         path = files.root / files.paths[at]
         try:
-            if not path.is_file():
+            if not (exists(path) and path.is_file()):
                 raise InputError(
                     f"{files.place(at)} does not exist. Paths count from the folder of the list."
                 )

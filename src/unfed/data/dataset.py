@@ -19,6 +19,7 @@ from unfed.data.readers.sources import open_table
 from unfed.data.readers.table import Table
 from unfed.data.records import Purpose, Skip, Source
 from unfed.errors import InputError
+from unfed.runtime.durable import exists
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def open_ids(source: Source, schema: Schema, number_type: NumberType | None = No
 def _holds_images(source: Source, schema: Schema) -> bool:
     """A table that lists images does not count."""
     if isinstance(source, Path):
-        if not source.exists():
+        if not exists(source):
             raise InputError(f"{source} does not exist. Check the path.")
         return not holds_tables(source) if source.is_dir() else is_image(source) or is_npz(source)
     if isinstance(source, tuple):

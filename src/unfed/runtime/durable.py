@@ -20,6 +20,15 @@ def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
     sync_folder(path.parent)
 
 
+def exists(path: Path) -> bool:
+    """`Path.exists` also says no where it can't tell, as on a failing disk. This raises the `OSError`."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def sync_folder(folder: Path) -> None:
     """Make the renames and deletions in `folder` survive a power cut."""
     if os.name == "posix":  # Windows can't open a folder

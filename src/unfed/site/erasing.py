@@ -79,7 +79,7 @@ def _check_lists(site: Site, task: CheckLists) -> Lists:
         unknown=tuple(t for t in (*task.erased_people, *task.pending_people) if lists.get(t) is None),
         copies={t: copy for t, asked in task.copy.items() if (copy := lists.encrypted(t, asked)) is not None},
         missed_purge=not lists.stored().isdisjoint({*task.erased_people} - {*lists.erased()})
-        or (state.folder.file("roster").exists() and state.erasures_known() < task.erasures)
+        or (state.folder.has("roster") and state.erasures_known() < task.erasures)
         or bool(state.staged_manifests(task.refreshes)),
     )
 

@@ -14,6 +14,7 @@ from unfed.protocol import wire
 from unfed.protocol.masking import Agreed, Masked, OfferKey
 from unfed.protocol.messages import GetStatus, Purge, SiteStatus
 from unfed.protocol.sums import Contribution, SumTask
+from unfed.runtime.durable import exists
 from unfed.site.guard import Guard
 from unfed.site.handlers import HANDLERS
 from unfed.site.serving import serve
@@ -60,7 +61,7 @@ class Gate:
 
     def _serve(self, task: Any, entry: dict[str, Any]) -> object:
         erases_it = isinstance(task, Purge) and task.erased
-        if self._erased.exists() and not erases_it:
+        if exists(self._erased) and not erases_it:
             raise RefusedError("It was erased, and takes no more tasks.")
         if erases_it:  # first, or a crash could leave a site with no state that still takes tasks
             self._erased.touch()

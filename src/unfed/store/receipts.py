@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from unfed.errors import InputError, RefusedError
-from unfed.runtime.durable import write_durably
+from unfed.runtime.durable import exists, write_durably
 from unfed.store import statements
 from unfed.store.state import Request, State
 from unfed.store.store import Store
@@ -108,7 +108,7 @@ def _pem(secret: bytes) -> bytes:
 def _signing_key(store: Store) -> Ed25519PrivateKey:
     if (fault := signing_key_fault(store)) is not None:
         raise RefusedError(fault)
-    if not store.signing_key.exists():
+    if not exists(store.signing_key):
         write_durably(store.signing_key, Ed25519PrivateKey.generate().private_bytes_raw())
     secret = store.signing_key.read_bytes()
     store.receipts.mkdir(exist_ok=True)

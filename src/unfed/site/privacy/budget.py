@@ -35,7 +35,7 @@ class Budget:
 
     @property
     def exists(self) -> bool:
-        return self._folder.file(_FILE).exists()
+        return self._folder.has(_FILE)
 
     def open(self, plan: Plan, counts: Callable[[Noise], dict[str, Any]]) -> dict[str, Any]:
         """The noisy counts behind the schema. They are drawn once, and kept as they were sent."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from unfed.errors import RefusedError
+from unfed.runtime.durable import exists
 from unfed.runtime.tensors import Array
 
 _FILE = "features.sqlite"
@@ -69,7 +70,7 @@ class FeatureCache:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """One transaction."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.path.exists():
+        if not exists(self.path):
             self.path.touch(mode=0o600)
         try:
             with closing(sqlite3.connect(self.path)) as database, database:

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from unfed.errors import RefusedError
-from unfed.runtime.durable import write_durably
+from unfed.runtime.durable import exists, write_durably
 from unfed.runtime.tensors import Array
 
 KEY_BYTES = 32
@@ -29,7 +29,7 @@ class SiteFolder:
 
     @property
     def has_key(self) -> bool:
-        return (self.path / "key").exists()
+        return exists(self.path / "key")
 
     @cached_property
     def key(self) -> bytes:
@@ -52,6 +52,9 @@ class SiteFolder:
 
     def file(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
+
+    def has(self, name: str) -> bool:
+        return exists(self.file(name))
 
     def names(self, prefix: str) -> list[str]:
         """What follows `prefix` in the names of the files that start with it."""

@@ -128,7 +128,7 @@ class Lists:
 
     def put_entry(self, token: str, people: PeopleList, *, remember: bool) -> None:
         """It replaces a list that a crash left without a request: more of its people may have arrived since."""
-        if not self._folder.file(f"erased-{token}").exists():
+        if not self._folder.has(f"erased-{token}"):
             self._keep(token, people, remember=remember)
 
     def _keep(self, token: str, people: PeopleList, *, remember: bool) -> None:

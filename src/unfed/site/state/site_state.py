@@ -18,7 +18,7 @@ from unfed.errors import RefusedError
 from unfed.models.model import Model
 from unfed.protocol.messages import Purge, Purged
 from unfed.protocol.view import View
-from unfed.runtime.durable import sync_folder
+from unfed.runtime.durable import exists, sync_folder
 from unfed.runtime.tensors import Array
 from unfed.site.labelling import without_labels
 from unfed.site.state.features import FeatureCache
@@ -112,7 +112,7 @@ class SiteState:
         self.folder.drop("personal-", keep=[parent])
 
     def has_terms(self) -> bool:
-        return self.folder.file("terms").exists()
+        return self.folder.has("terms")
 
     def terms(self) -> dict[str, Any]:
         """The `data` and `model` settings, for an operator who has no `unfed.toml`."""
@@ -126,10 +126,10 @@ class SiteState:
 
     def purge(self, order: Purge) -> Purged:
         folder = self.folder
-        if not folder.path.exists():
+        if not exists(folder.path):
             return Purged()
         if order.erased:
-            had = Purged(bool(folder.names("personal-")), folder.file("roster").exists())
+            had = Purged(bool(folder.names("personal-")), folder.has("roster"))
             shutil.rmtree(folder.path)
             sync_folder(folder.path.parent)
             return had
@@ -140,7 +140,7 @@ class SiteState:
         folder.drop(_STAGED)  # of refreshes that were never committed
         self.lists.settle(order.erased_people, order.pending_people)
         row_hashes = self._prune_manifest(order)
-        if self.features.path.exists():
+        if exists(self.features.path):
             manifest = self.manifest()
             self.features.keep_only(manifest.keyed_row_hashes if manifest else np.zeros(0, np.uint64))
         if order.erased_categories and self.has_terms():
