@@ -4,6 +4,7 @@ import json
 from itertools import combinations
 from math import comb
 
+import made_up
 import numpy as np
 import polars as pl
 import pytest
@@ -264,10 +265,10 @@ def test_the_largest_numbers_that_a_table_can_hold_keep_their_effect_in_every_ex
     np.testing.assert_allclose(session.run(["probabilities"], {"numbers": cells})[0][:, 0], ours, atol=1e-6)
 
 
-def total_points(lines, row):
+def total_points(lines, row, columns=COLUMNS):
     """As the manual says to apply the table."""
     total = lines[0]["points"]
-    for column in COLUMNS:
+    for column in columns:
         own, value = [line for line in lines if line["column"] == column], row[column]
         covering = [
             line
@@ -304,3 +305,15 @@ def test_the_points_table_gives_the_score(lenders, name, tmp_path):
         curve = pl.read_csv(tmp_path / "out" / "probabilities.csv")
         odds = np.interp(totals, curve["total"], curve["log_odds"])
         np.testing.assert_allclose(odds, log_odds(lenders[name], FRESH), atol=1e-4)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_narrow_column_has_its_points_stated_at_a_typical_value(tmp_path, sign):
+    rows = made_up.table("a", 1000).select("person", "label", year=sign * (2010 + 2 * pl.col("x")).round())
+    made = made_up.trained(tmp_path / "p", {"a": rows}, model__kind="closed-form")
+    made.export(tmp_path / "out", format="scorecard")
+    lines = pl.read_csv(tmp_path / "out" / "scorecard.csv", infer_schema_length=None).to_dicts()
+    [line] = [line for line in lines if line["anchor"]]
+    assert line["anchor"] == sign * 2010 and abs(line["points"]) < 20 and abs(line["per_doubling"]) > 10_000
+    totals = np.array([total_points(lines, row, ["year"]) for row in rows.to_dicts()])
+    np.testing.assert_allclose(totals * np.log(2) / 20, made.contributions(rows)["(score)"], atol=1e-3)

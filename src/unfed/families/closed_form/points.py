@@ -32,16 +32,18 @@ def table(card: Card) -> list[Line]:
 def _ranges(card: Card, column: Column, number: int) -> Iterator[Line]:
     """The effect bends only at knots that some row came near, and is flat past the last."""
     scores, name = card.table[:, number] + card.level(column)[:, None], column.name
-    knots = np.flatnonzero(card.mass[number]).tolist() or [ZERO]
+    knots = np.flatnonzero(mass := card.mass[number]).tolist() or [ZERO]
     if knots[0] < ZERO < knots[-1]:
         knots = sorted({*knots, ZERO})
     yield Line(name, "between", scores[:, knots[0]], below=KNOTS[knots[0]])
     for low, high in pairwise(knots):
         if low == ZERO:  # which has no logarithm
             yield Line(name, "zero", scores[:, ZERO])
-        anchor, slope = high if low == ZERO else low, (scores[:, high] - scores[:, low]) / (high - low)
-        per_doubling = slope * np.sign(KNOTS[anchor])
-        yield Line(
-            name, "between", scores[:, anchor], None, KNOTS[low], KNOTS[high], per_doubling, KNOTS[anchor]
-        )
+        knot, slope = high if low == ZERO else low, (scores[:, high] - scores[:, low]) / (high - low)
+        anchor, per_doubling = KNOTS[knot], slope * np.sign(KNOTS[knot])
+        if knots == [low, low + 1] and ZERO not in knots:
+            # A narrow column, such as years, may lie thousands of points from both knots.
+            anchor = float(f"{KNOTS[low] * (KNOTS[high] / KNOTS[low]) ** (mass[high] / mass.sum()):.4g}")
+        score = scores[:, knot] + per_doubling * np.log2(anchor / KNOTS[knot])
+        yield Line(name, "between", score, None, KNOTS[low], KNOTS[high], per_doubling, anchor)
     yield Line(name, "between", scores[:, knots[-1]], start=KNOTS[knots[-1]])
