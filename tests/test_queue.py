@@ -90,6 +90,17 @@ def test_a_list_that_now_matches_more_people_is_a_new_request(tmp_path):
     assert made.refresh(dry_run=True).rows["a"] == len(frames["a"]) - 1
 
 
+@pytest.mark.parametrize("ids", ["shared", "local"])
+def test_a_person_in_two_requests_counts_once(tmp_path, ids):
+    frames = {site: table(site).with_columns(table("both")["person"]) for site in "ab"}
+    made = trained(tmp_path / "p", frames, training__rounds=1, data__ids=ids)
+    at = {"shared": (), "local": ("a", "b")}[ids]
+    for numbers in ((1, 2), (2, 3), (2,)):
+        made.forget(ids=[f"both-person-000{number}" for number in numbers], at=at, later=True)
+    people = {"shared": "3 people", "local": "6 people"}[ids]
+    assert made.forget(pending=True, dry_run=True).scope == made.forget(pending=True).scope == people
+
+
 def test_a_stopped_queue_stays_pending_whole(tmp_path):
     made = trained(tmp_path / "p", tables("abc"))
     for site in "bc":

@@ -8,7 +8,7 @@ from functools import partial
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up
 from unfed.erasure import entries
-from unfed.erasure.people import People, find_people, makes_exact
+from unfed.erasure.people import NOBODY_WAITS, People, count_repeats, find_people, makes_exact
 from unfed.erasure.request import ForgetOptions
 from unfed.erasure.scope import named, together
 from unfed.errors import InputError, RefusedError
@@ -53,10 +53,13 @@ class Intake:
     keep_lists: Callable[[], Mapping[str, tuple[str, ...]]] = dict
     """Has the sites keep the new lists of people, and gives their encrypted copies by token."""
     notes: list[str] = field(default_factory=list)
+    repeats: int = 0
+    """How often a person is in a further request."""
 
     @property
     def scope(self) -> Scope:
-        return together([request.scope for request in self.requests])
+        scope = together([request.scope for request in self.requests])
+        return replace(scope, people=scope.people - self.repeats)
 
     @property
     def for_the_model(self) -> list[Request]:
@@ -75,10 +78,10 @@ def take_in(session: Session, order: Order, options: ForgetOptions) -> Intake:
     catch_up(session)
     if order.ids:
         return _listed(session, order, options)
-    if order.waiting:
-        return _waiting(session, order, options)
-    if order.pending:
-        return of_pending(session.state.with_status("pending"))
+    if order.waiting or order.pending:
+        pending = session.state.with_status("pending")
+        intake = _waiting(session, order, options) if order.waiting else of_pending(pending)
+        return replace(intake, repeats=count_repeats(session, intake.scope.tokens))
     return Intake([_request(session.state, named(session, order.sites, order.classes), options)])
 
 
@@ -141,10 +144,7 @@ def _waiting(session: Session, order: Order, options: ForgetOptions) -> Intake:
     if waiting.doubts and not requests:
         raise RefusedError("\n".join(["Nothing was erased.", *waiting.doubts]))
     if not (requests or order.pending):
-        raise RefusedError(
-            "No site that answered has people waiting to be erased. "
-            "A site's operator enters them with `unfed deploy erase`."
-        )
+        raise RefusedError(NOBODY_WAITS)
     if not options.later:  # the plan is made under these lists
         waiting.list_at_sites(session, remember=False)
     return Intake(

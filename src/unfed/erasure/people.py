@@ -13,11 +13,15 @@ from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import up_to_date
 from unfed.coordinator.survey import HOW_IDS_ARE_MEANT, IF_THEY_DIFFER
 from unfed.errors import InputError, RefusedError, unknown
-from unfed.protocol.messages import FindPeople, ListPeople, Matches
+from unfed.protocol.messages import CountRepeats, FindPeople, ListPeople, Matches
 from unfed.runtime.tensors import Array
 from unfed.store.events import Scope
 from unfed.store.state import Request, State
 
+NOBODY_WAITS = (
+    "No site that answered has people waiting to be erased. "
+    "A site's operator enters them with `unfed deploy erase`."
+)
 _MOST_PLACES = 1000
 
 
@@ -103,10 +107,7 @@ def find_people(
     replies = {site: reply for site, reply in everywhere.items() if not at or site in at}
     people = replace(_tally(replies, everywhere), in_advance=in_advance)
     if not people.listed:
-        raise RefusedError(
-            "No site that answered has people waiting to be erased. "
-            "A site's operator enters them with `unfed deploy erase`."
-        )
+        raise RefusedError(NOBODY_WAITS)
     for pending in state.with_status("pending") if resumable is None else resumable:
         same_list = (all if own else any)(pending.scope.token in reply.same_as for reply in replies.values())
         barred_ahead = bool(pending.ids and pending.ids["in_advance"])
@@ -166,6 +167,15 @@ def ask(session: Session, token: str, sites: Iterable[str]) -> dict[str, Matches
     if (silent := sites - {*replies}) and not own_lists(replies):
         raise session.federation.unanswered(silent, "It may hold people on the list.")
     return replies
+
+
+def count_repeats(session: Session, tokens: Sequence[str]) -> int:
+    """By how many the lists' own counts overstate their people together. A site that is silent adds none."""
+    if len(tokens) < 2:
+        return 0
+    sites = {*session.state.members} - {*session.state.unconfirmed}
+    task = CountRepeats((*tokens,), session.settings.data.ids == "shared")
+    return sum(reply.people for reply in session.federation.each(dict.fromkeys(sites, task)).values())
 
 
 def own_lists(replies: Mapping[str, Matches]) -> bool:

@@ -220,6 +220,23 @@ class ListPeople(Task[Lists]):
 
 
 @dataclass(frozen=True)
+class Repeats(Message):
+    people: int = 0
+
+
+@dataclass(frozen=True)
+class CountRepeats(Task[Repeats]):
+    """How many of the site's people on these lists are on an earlier one of them too. No data is read."""
+
+    tokens: tuple[str, ...]
+    shared_ids: bool
+    discloses = Disclosure.PEOPLE
+
+    def file_names(self) -> Iterable[str]:
+        return self.tokens
+
+
+@dataclass(frozen=True)
 class Purged(Message):
     """What a site had to delete."""
 

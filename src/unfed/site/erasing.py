@@ -4,11 +4,23 @@ from dataclasses import replace
 
 from unfed.errors import InputError, RefusedError
 from unfed.protocol.entries import FindEntries, ListEntries, WaitingEntries
-from unfed.protocol.messages import CheckLists, FindPeople, ListPeople, Lists, Matches, Purge, Purged
+from unfed.protocol.messages import (
+    CheckLists,
+    CountRepeats,
+    FindPeople,
+    ListPeople,
+    Lists,
+    Matches,
+    Purge,
+    Purged,
+    Repeats,
+)
 from unfed.protocol.view import View
 from unfed.site import people
 from unfed.site.entries import Lookup
 from unfed.site.handlers import answers
+from unfed.site.privacy import kept
+from unfed.site.privacy.budget import Budget
 from unfed.site.site import Site
 from unfed.site.state.lists import NOBODY, IdHashes, PeopleList
 
@@ -84,7 +96,18 @@ def _check_lists(site: Site, task: CheckLists) -> Lists:
     )
 
 
+@answers(CountRepeats)
+def _count_repeats(site: Site, task: CountRepeats) -> Repeats:
+    try:
+        return Repeats(people.repeats(site.state, task))
+    except RefusedError:  # its state is damaged, which its status says, and which must not hold up an erasure
+        return Repeats()
+
+
 @answers(Purge)
 def _purge(site: Site, task: Purge) -> Purged:
     site.look_again()
-    return site.state.purge(task)
+    purged = site.state.purge(task)
+    Budget(site.state.folder).after_erasure()
+    kept.purge(site.state, task)
+    return purged

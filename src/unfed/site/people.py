@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from unfed.data.readers.ids import given_ids, read_ids
-from unfed.protocol.messages import Doubt, FindPeople, Matches
+from unfed.protocol.messages import CountRepeats, Doubt, FindPeople, Matches
 from unfed.site.dataset import VisibleRows
 from unfed.site.id_hashes import id_hashes
 from unfed.site.state.lists import NOBODY, IdHashes
@@ -49,6 +49,15 @@ def match(
         same_as=tuple(filter(lists_these, task.view.absent_people)),
         own_list=own_list,
     )
+
+
+def repeats(state: SiteState, task: CountRepeats) -> int:
+    """A shared id counts at the first site that has it, so that the sites' counts add up."""
+    listed = []
+    for people in filter(None, map(state.lists.get, task.tokens)):
+        earlier = [people.at(site) for site in people.matched if task.shared_ids and site < state.name]
+        listed.append(people.at(state.name).without(IdHashes.join(earlier).exact))
+    return len(everyone := IdHashes.join(listed)) - len(everyone.distinct())
 
 
 def doubt(visible: VisibleRows, manifest: TrainingManifest | None) -> Doubt | None:

@@ -21,7 +21,7 @@ from unfed.site.dataset import VisibleRows
 from unfed.site.handlers import answers
 from unfed.site.labelling import labelling
 from unfed.site.people import doubt
-from unfed.site.privacy import profile
+from unfed.site.privacy import kept, profile
 from unfed.site.privacy.budget import Budget
 from unfed.site.site import Site
 from unfed.site.state.site_state import SiteState, TrainingManifest
@@ -41,6 +41,8 @@ def _enrol(site: Site, task: Enrol) -> Done:
     visible = site.see(task.view)
     site.keep_terms(task.view)
     visible.enrol(task.refresh)
+    if task.refresh:  # a refresh is to take in today's rows, and not the noisy sums of earlier ones
+        kept.drop(site.state)
     return Done()
 
 
@@ -152,8 +154,8 @@ def _nothing_retained(state: SiteState, view: View) -> bool:
     if (manifest := state.manifest()) is None:
         return False
     labels = labelling(manifest.labels, manifest.label_names, view)
-    kept = labels.present & ~labels.forgotten
+    staying = labels.present & ~labels.forgotten
     leaving = state.lists.barred(
         view.absent_people + view.forgotten_people, shared_ids=view.schema.ids == "shared"
     )
-    return not (kept & ~np.isin(manifest.people.exact, leaving.exact)).any()
+    return not (staying & ~np.isin(manifest.people.exact, leaving.exact)).any()

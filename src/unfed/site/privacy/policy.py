@@ -10,6 +10,7 @@ from unfed.protocol.entries import FindEntries, ListEntries
 from unfed.protocol.masking import AgreeKeys, Offer, OfferKey
 from unfed.protocol.messages import (
     CheckLists,
+    CountRepeats,
     Describe,
     Doubt,
     Enrol,
@@ -29,7 +30,7 @@ from unfed.site.privacy.budget import NO_BUDGET, Budget
 from unfed.site.site import Site
 
 # They are about requests to erase, which are declared public, or about keys. None reads a row's values.
-WITHOUT_DATA = (CheckLists, ListPeople, Purge, AgreeKeys)
+WITHOUT_DATA = (CheckLists, CountRepeats, ListPeople, Purge, AgreeKeys)
 # Their replies are empty, are about a request, or are rebuilt in `release` from the noisy counts.
 CONTROL = (Describe, GetStatus, OfferKey, Enrol, KeepPersonalModel, FindPeople, FindEntries, ListEntries)
 _NOT_READING = {"ids", "exact_ids", "often_missing", "seldom_missing", "positive", "exclude"}
@@ -84,16 +85,10 @@ def release(site: Site, task: Any, reply: object) -> object:
     """Replies are built anew from what may leave, so that a field which is added later stays at the site."""
     if site.name == TEST_SITE:
         return reply
-    budget = Budget(site.state.folder)
-    if isinstance(task, Purge) and budget.exists:
-        budget.after_erasure()
-        kept.purge(site.state, task)
-    if isinstance(reply, Purged) and (budget.exists or task.erased):
+    if isinstance(reply, Purged) and (task.erased or Budget(site.state.folder).exists):
         return Purged(reply.personal_model, reply.row_hashes and task.erased)
     if (plan := plan_in(task)) is None:
         return reply
-    if isinstance(task, Enrol) and task.refresh:
-        kept.drop(site.state)
     if isinstance(reply, Offer):  # its hash of the rows must not be comparable between two views
         return Offer(
             trains=site.name not in task.view.forgotten_sites,
