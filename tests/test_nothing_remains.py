@@ -92,7 +92,7 @@ def test_a_site_below_the_minimum_group_has_no_part_in_the_model(tmp_path, kind)
         tables() | {"tiny": table("tiny")[:30].with_columns(person=pl.format("t{}", ROW % 5))},
         model__kind=kind,
     )
-    assert "fewer people to train on than audit.min_group, and sat out: tiny" in " ".join(made.train().notes)
+    assert "fewer people to train on than audit.min_group, and sit out: tiny" in " ".join(made.train().notes)
     assert same(made, trained(tmp_path / "without", model__kind=kind))
 
 

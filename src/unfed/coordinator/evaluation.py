@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.thresholds import by_rule
-from unfed.data.schema.positive import positive_named, rarer
+from unfed.data.parsing.labels import class_named
+from unfed.data.schema.positive import rarer
 from unfed.models.model import Model
 from unfed.protocol.measures import Evaluate
 from unfed.protocol.sums import Totals
@@ -96,7 +97,7 @@ def positive_index(cohort: Cohort, classes: tuple[str, ...], sites: Sequence[str
     if len(classes) != 2 or view.schema.multi_label:
         return 1
     if view.schema.positive is not None:
-        name = view.classes_of.get(positive_named(view.schema.positive, [*view.classes_of]))
+        name = view.classes_of.get(class_named(view.schema.positive, [*view.classes_of], "positive class"))
         if name in classes:
             return classes.index(name)
     if view.model.default_positive == "second" or not sites:

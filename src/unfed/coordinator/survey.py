@@ -69,6 +69,11 @@ def members(session: Session, *, as_trained: bool = False) -> Cohort:
     return cohort_of(session, view, survey(session, view, session.state.members), session.book.classes)
 
 
+def unread(session: Session, cohort: Cohort) -> list[str]:
+    """The members whose data can't be used now. Those that are leaving were not asked."""
+    return sorted({*session.state.members} - {*cohort.statuses} - session.state.pending_sites)
+
+
 def problem_with_test_set(session: Session, view: View) -> str | None:
     if session.settings.test is None:
         return None
@@ -93,3 +98,9 @@ def objection(status: SiteStatus, state: State) -> str | None:
         f"It has {rows} with an id that differs from an erased one only in letter case, punctuation or leading "
         f"zeros. If that is the same person, delete those rows, or spell the id as it was erased. {IF_THEY_DIFFER}"
     )
+
+
+def too_small(sites: Collection[str]) -> list[str]:
+    """The note on sites that can be read and yet do not train, if there are any."""
+    note = f"These sites have fewer people to train on than audit.min_group, and sit out: {', '.join(sites)}."
+    return [note] if sites else []

@@ -16,6 +16,12 @@ def category_spans(schema: Schema) -> Array:
     return np.cumsum([len(schema.numbers) + len(schema.gaps), *map(len, schema.categories.values())])
 
 
+def category_flags(schema: Schema) -> dict[str, range]:
+    """The same by column."""
+    spans = pairwise(category_spans(schema).tolist())
+    return {name: range(*span) for name, span in zip(schema.categories, spans, strict=True)}
+
+
 def packed(flagged: Array, spans: Array) -> Array:
     places = [
         flagged[:, start:end] @ np.arange(1, 1 + end - start, dtype=np.float32)

@@ -12,13 +12,12 @@ from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up
 from unfed.coordinator.survey import cohort_of, survey
-from unfed.data.parsing.labels import label_key
+from unfed.data.parsing.labels import class_named, label_key
 from unfed.data.schema.label_columns import objection_to_labels
 from unfed.erasure import purge
 from unfed.erasure.candidate import successor
 from unfed.erasure.context import Context, Outcome
 from unfed.erasure.methods.retrain import retrain
-from unfed.erasure.scope import class_named
 from unfed.erasure.taxonomy import Change, Sources, new_classes
 from unfed.erasure.toolkit.recovery import (
     a_fifth,

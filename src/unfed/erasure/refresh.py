@@ -19,7 +19,7 @@ from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.lanes import Lane, RoundSpec
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up
-from unfed.coordinator.survey import cohort_of
+from unfed.coordinator.survey import cohort_of, too_small
 from unfed.erasure import categories, purge
 from unfed.errors import RefusedError
 from unfed.protocol.messages import Changes, Enrol, SiteStatus
@@ -153,10 +153,7 @@ def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[st
         notes.append(f"What changed at {', '.join(unknown)} is not known: its own state is new.")
     if earlier := sorted(state.accepted_changes & {*usable} if incremental else ()):
         notes.append(f"The counts leave out the changes that were accepted earlier at {', '.join(earlier)}.")
-    if idle := [site for site, status in usable.items() if not status.training_rows]:
-        notes.append(
-            f"These sites have fewer people to train on than audit.min_group, and sit out: {', '.join(idle)}."
-        )
+    notes += too_small([site for site, status in usable.items() if not status.training_rows])
     if residue := session.version.model.residue:
         notes.append(
             f"The new model owes nothing to the data of {requests_named(residue)}, erased approximately."

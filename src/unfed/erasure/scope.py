@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unfed.coordinator.session import Session
-from unfed.data.parsing.labels import label_key
+from unfed.data.parsing.labels import class_named, label_key
 from unfed.erasure.people import find_people
 from unfed.errors import InputError, RefusedError, unknown
 from unfed.store.events import Scope
@@ -60,13 +60,6 @@ def named(session: Session, sites: Sequence[str], classes: Sequence[str]) -> Sco
     """Of sites, or else of classes."""
     known = _unfinished(session, sites, classes)
     return known or (_sites(session, sites) if sites else _classes(session, classes))
-
-
-def class_named(name: str, classes: Sequence[str]) -> str:
-    for known in classes:
-        if label_key(known) == label_key(name):
-            return known
-    raise unknown("class", name, classes)
 
 
 def _unfinished(session: Session, sites: Sequence[str], classes: Sequence[str]) -> Scope | None:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from unfed.data.parsing.labels import label_key
-from unfed.erasure.scope import class_named
+from unfed.data.parsing.labels import class_named, label_key
 from unfed.errors import InputError, RefusedError
 from unfed.store.classes import ClassBook
 from unfed.targets.choice import target_for

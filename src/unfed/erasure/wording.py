@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from unfed.coordinator.session import Session
+from unfed.coordinator.survey import too_small
 from unfed.erasure.candidate import descends, untouched_by
 from unfed.erasure.categories import Places
 from unfed.erasure.context import Context, Method
@@ -68,10 +69,7 @@ def notes_before(context: Context, method: Method, unheld: Places | None) -> lis
         notes.append("Not every site allows sampling, so the retrain takes every site in each round.")
     if method.uses_data and (alone := playing_alone(cohort, context.specs)):
         notes.append(f"In some rounds only {' or '.join(alone)} is left, and so has no mask.")
-    if idle := sorted({*cohort.statuses} - {*cohort.sites, *context.scope.sites}):
-        notes.append(
-            f"These sites are left with fewer people to train on than audit.min_group, and sit out: {', '.join(idle)}."
-        )
+    notes += too_small(sorted({*cohort.statuses} - {*cohort.sites, *context.scope.sites}))
     if emptied := emptied_classes(context):
         notes.append(f"No remaining training row has the class {', '.join(emptied)}. Retire it with --class.")
     for column, places in (unheld or {}).items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from unfed.coordinator.evaluation import evaluate
 from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
-from unfed.coordinator.survey import members
+from unfed.coordinator.survey import members, unread
 from unfed.errors import RefusedError
 from unfed.protocol.view import Rows
 from unfed.training.comparison import alone
@@ -51,11 +51,10 @@ def measure(session: Session) -> Gains:
             gains.append(Gain(site, shared.rows, *pair))
     if not gains:
         raise RefusedError("No site has enough holdout rows for a figure.")
-    leaving = session.state.pending_sites
     return Gains(
         "AUC" if figure == "auc" else figure,
         sorted(gains, key=lambda gain: gain.gain),
-        unread=sorted({*session.state.members} - {*cohort.statuses} - leaving),
+        unread=unread(session, cohort),
         withheld=sorted({*cohort.statuses} - {gain.site for gain in gains}),
         changed=[site for site, status in cohort.statuses.items() if status.changed],
     )

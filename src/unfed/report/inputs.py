@@ -10,6 +10,7 @@ from unfed.coordinator.evaluation import evaluate
 from unfed.coordinator.lanes import Lane
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import members
+from unfed.data.packing import category_flags
 from unfed.errors import RefusedError
 from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array
@@ -75,9 +76,7 @@ def _places(schema: Schema) -> dict[tuple[str, str], Array]:
     for at, name in enumerate(schema.numbers):
         gap = [len(schema.numbers) + schema.gaps.index(name)] if name in schema.gaps else []
         places[name, "date" if name in schema.dates else "number"] = np.array([at, *gap])
-    start = len(schema.numbers) + len(schema.gaps)
-    for name, categories in schema.categories.items():
-        places[name, "category"] = np.arange(start, start := start + len(categories))
+    places |= {(name, "category"): np.array(flags, int) for name, flags in category_flags(schema).items()}
     if len(places) > _MOST_COLUMNS:
         places = {(f"{len(places)} columns together", "columns"): np.arange(schema.column_inputs)}
     for name, span in schema.spans.items():

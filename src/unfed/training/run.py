@@ -15,6 +15,7 @@ from unfed.coordinator.enrolment import Accept, enrol
 from unfed.coordinator.evaluation import evaluate, tuned
 from unfed.coordinator.lanes import Lane, RoundSpec
 from unfed.coordinator.session import Session
+from unfed.coordinator.survey import too_small
 from unfed.errors import RefusedError
 from unfed.models.model import Model
 from unfed.protocol.view import TEST_SITE, Rows
@@ -305,10 +306,7 @@ def _notes(session: Session, cohort: Cohort, done: int) -> list[str]:
         notes.append(
             'Every site allows footprints, so its own part is sent unmasked. erasure.keep = "aggregates" masks it.'
         )
-    if idle := [site for site in cohort.statuses if site not in cohort.sites]:
-        notes.append(
-            f"These sites have fewer people to train on than audit.min_group, and sat out: {', '.join(idle)}."
-        )
+    notes += too_small([site for site in cohort.statuses if site not in cohort.sites])
     for site, status in cohort.statuses.items():
         if status.rows_without_id:
             notes.append(

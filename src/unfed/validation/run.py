@@ -7,7 +7,7 @@ from unfed.config.permissions import Permission
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
-from unfed.coordinator.survey import members
+from unfed.coordinator.survey import members, unread
 from unfed.errors import RefusedError
 from unfed.federation.federation import Federation
 from unfed.models.model import Model
@@ -93,15 +93,11 @@ def _trained_on(session: Session, cohort: Cohort, model: Model) -> Panel:
     return Panel(cohort.federation, cohort.view, cohort.sites, model)
 
 
-def _unread(session: Session, cohort: Cohort) -> str:
-    return ", ".join(sorted({*session.state.members} - {*cohort.statuses} - session.state.pending_sites))
-
-
 def _require_all(session: Session, cohort: Cohort) -> None:
     if cohort.incomplete:
         lacking = cohort.federation.lacks(Permission.ABSENCES, cohort.statuses)
         raise RefusedError(
-            f"{_unread(session, cohort)} can't take part now, and a sum without that {lacking}."
+            f"{', '.join(unread(session, cohort))} can't take part now, and a sum without that {lacking}."
         )
 
 
@@ -114,9 +110,9 @@ def _on_test_set(panel: Panel) -> Performance | None:
 
 def _on_sites(session: Session, cohort: Cohort, on_holdout: bool) -> list[str]:
     notes, state = [], session.state
-    if (unread := _unread(session, cohort)) and not cohort.incomplete:
+    if (missing := unread(session, cohort)) and not cohort.incomplete:
         what = "The figures leave" if on_holdout else "Stability leaves"
-        notes.append(f"{what} out {unread}, whose data can't be read now.")
+        notes.append(f"{what} out {', '.join(missing)}, whose data can't be read now.")
     if on_holdout and (changed := [site for site, status in cohort.statuses.items() if status.changed]):
         notes.append(
             f"The data of {', '.join(changed)} has changed since training, and is evaluated as it now is."

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from unfed.config.schema import ERASED_CATEGORY, Schema
+from unfed.errors import unknown
 
 NO_VALUE = frozenset({"", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "#na", "<na>", "nat", "\\n"})
 """Keys that mean "missing" in a column of any kind."""
@@ -35,6 +36,14 @@ def label_key(text: str) -> str:
     plain = f"{Decimal(key.replace(',', '.')):f}"
     plain = plain.rstrip("0").rstrip(".") if "." in plain else plain
     return "0" if plain == "-0" else plain
+
+
+def class_named(name: str, classes: Sequence[str], what: str = "class") -> str:
+    """As `classes` spells it."""
+    for known in classes:
+        if label_key(known) == label_key(name):
+            return known
+    raise unknown(what, name, classes)
 
 
 def code_key(text: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfed.config.schema import Schema
+from unfed.data.packing import category_flags
 from unfed.data.parsing.labels import category_coder
 from unfed.data.parsing.names import column_key
 from unfed.data.schema.notes import listed
@@ -90,12 +91,10 @@ def _blank_rows(features: NDArray[Any], schema: Schema) -> dict[str, NDArray[np.
     """Each input that some row lacks, with the rows that do."""
     is_nan = np.isnan(features[:, : len(schema.numbers)])
     blanks = {schema.numbers[at]: is_nan[:, at] for at in np.flatnonzero(is_nan.any(axis=0))}
-    start = len(schema.numbers) + len(schema.gaps)
-    for name, categories in schema.categories.items():
-        flags = features[:, start : start + len(categories)]
+    for name, span in category_flags(schema).items():
+        flags = features[:, span.start : span.stop]
         if (blank := np.einsum("ij->i", flags) == 0).any():  # several times as fast as `any` over short rows
             blanks[name] = blank
-        start += len(categories)
     return blanks
 
 

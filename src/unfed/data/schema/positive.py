@@ -1,10 +1,9 @@
 """Which of two classes the figures and the threshold speak of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from unfed.config.schema import Schema
-from unfed.data.parsing.labels import label_key, resolve
-from unfed.errors import unknown
+from unfed.data.parsing.labels import class_named, label_key, resolve
 
 # Between two classes of nearly equal size, a few rows more or less should not decide.
 _RARE_SHARE = 0.45
@@ -20,7 +19,8 @@ def agreed_positive(schema: Schema, label_counts: Iterable[Mapping[str, int]]) -
     if schema.multi_label:
         return schema.positive  # for the validator to refuse
     if schema.positive is not None:
-        return positive_named(resolve([schema.positive], schema)[0] or schema.positive, schema.classes)
+        [name] = resolve([schema.positive], schema)
+        return class_named(name or schema.positive, schema.classes, "positive class")
     if len(schema.classes) != 2:
         return None
     rows = dict.fromkeys(map(label_key, schema.classes), 0)
@@ -29,11 +29,3 @@ def agreed_positive(schema: Schema, label_counts: Iterable[Mapping[str, int]]) -
             if name is not None and label_key(name) in rows:
                 rows[label_key(name)] += counts[label]
     return schema.classes[rarer(*rows.values())]
-
-
-def positive_named(name: str, classes: Sequence[str]) -> str:
-    """As `classes` spells it."""
-    for known in classes:
-        if label_key(known) == label_key(name):
-            return known
-    raise unknown("positive class", name, classes)

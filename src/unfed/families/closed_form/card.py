@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from unfed.config.schema import Schema
+from unfed.data.packing import category_flags
 from unfed.families.closed_form.archive import Archive
 from unfed.families.closed_form.features import head
 from unfed.families.closed_form.features.scorecard import KNOTS, ONE, ZERO, Scorecard
@@ -82,7 +83,4 @@ class Card:
 def _columns(schema: Schema) -> list[Column]:
     gaps = {name: range(at, at + 1) for at, name in enumerate(schema.gaps, len(schema.numbers))}
     columns = [Column(name, at, gaps.get(name, range(0))) for at, name in enumerate(schema.numbers)]
-    start = len(schema.numbers) + len(schema.gaps)
-    for name, categories in schema.categories.items():
-        columns.append(Column(name, None, range(start, start := start + len(categories))))
-    return columns
+    return columns + [Column(name, None, flags) for name, flags in category_flags(schema).items()]
