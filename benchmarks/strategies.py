@@ -12,8 +12,8 @@ from setups import banks, clinics, hospitals, run, scratch, table, validation
 from sklearn.datasets import load_digits
 
 from unfed import Project
-from unfed.audit.utility import headline
 from unfed.data.split import split
+from unfed.targets.metrics import headline
 
 PAPER = {
     "training.sites_per_round": 2,

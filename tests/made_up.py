@@ -12,7 +12,7 @@ from unfed.config.schema import Schema
 from unfed.data.schema.describe import describe
 from unfed.protocol.messages import Describe
 
-QUICK = {"training.rounds": 4, "training.local_epochs": 1, "training.lr": 0.2, "model.hidden": [16]}
+QUICK = {"training.rounds": 4, "training.local_epochs": 1, "training.batch_size": 32, "model.hidden": [16]}
 
 
 def table(name, rows=300, classes=2, shift=0.0, seed=0):
@@ -50,9 +50,11 @@ def write(folder, frames):
 def project(folder, frames=None, engine=None, **settings):
     """Settings are given as `training__rounds=2`. The data lies beside the project, in `<folder>-data`."""
     paths = write(folder.with_name(f"{folder.name}-data"), frames or tables())
-    return Project.init(
-        folder, paths, label="label", id="person", settings=QUICK | dotted(settings), engine=engine
-    )
+    chosen = QUICK | dotted(settings)
+    own, sampled = ":" in chosen.get("model.kind", ""), chosen.get("training.sites_per_round")
+    if chosen.get("training.strategy", "fedavg" if own or sampled else "fast") != "fast":
+        chosen.setdefault("training.lr", 0.2)  # or SGD would learn little in so few rounds
+    return Project.init(folder, paths, label="label", id="person", settings=chosen, engine=engine)
 
 
 def trained(folder, frames=None, **settings):

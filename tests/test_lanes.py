@@ -87,14 +87,15 @@ def test_one_lane_equals_ordinary_sgd(kind, changes, prior):
 
 @given(
     st.lists(st.integers(1, 150), min_size=2, max_size=6),
-    st.booleans(),
+    st.sampled_from(
+        [{}, {"distillation_cap": 10.0, "clip": 0.5, "score_training": True}, {"optimiser": "muon"}]
+    ),
     st.integers(1, 24),
     st.lists(st.integers(1, 20), max_size=2).map(tuple),
     st.sampled_from([7, 32, 50]),
 )
-def test_stacked_lanes_equal_lanes_run_one_by_one(sizes, fedkper, inputs, hidden, batch_size):
-    local = replace(LOCAL, distillation_cap=10.0, clip=0.5, score_training=True) if fedkper else LOCAL
-    local = replace(local, batch_size=batch_size)
+def test_stacked_lanes_equal_lanes_run_one_by_one(sizes, changes, inputs, hidden, batch_size):
+    local = replace(LOCAL, batch_size=batch_size, **changes)
     jobs = [job(f"site-{at}", rows, local, "mlp", inputs, hidden) for at, rows in enumerate(sizes)]
     models, feed = [one.lane.model for one in jobs], jobs[0].sample.feed
     with pinned():
@@ -135,10 +136,11 @@ def test_a_batch_size_beyond_all_rows_is_one_full_batch():
         np.testing.assert_allclose(update.delta, plain_update(one), atol=2e-6)
 
 
-def test_masked_weights_stay_put_under_momentum_and_decay():
+@pytest.mark.parametrize("optimiser", ["sgd", "muon"])
+def test_masked_weights_stay_put_under_momentum_and_decay(optimiser):
     free = job("a", 100)
     mask = np.arange(free.architecture.layout.trainable) % 2 == 0
-    [update] = train([job("a", 100, trainable=mask)])
+    [update] = train([job("a", 100, replace(LOCAL, optimiser=optimiser), trainable=mask)])
     assert not update.delta[~mask].any() and update.delta[mask].all()
 
 

@@ -1,18 +1,22 @@
 """The approximate methods: identities where they have one, and otherwise that they move the right way."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 from made_up import entries, image_project, images, table, tables, trained
 
-from unfed import Project, RefusedError
+from unfed import Project, RefusedError, StoppedError
 from unfed.coordinator.enrolment import Accept
 from unfed.coordinator.survey import members
 from unfed.erasure.candidate import open_context
+from unfed.erasure.context import Outcome
+from unfed.erasure.methods import METHODS, de_un
 from unfed.erasure.methods.federaser import _at_length_of
 from unfed.erasure.methods.tfidf import _tf_idf
+from unfed.erasure.toolkit import measuring
 from unfed.families.neural.architecture import network_of
 from unfed.families.neural.editing import with_classes
 from unfed.prediction import predict
@@ -42,7 +46,7 @@ def four_classes(tmp_path_factory):
     """Site d lacks class c1, and site e holds nothing else."""
     frames = {name: table(name, 900, classes=4) for name in "abcde"}
     frames |= {"d": frames["d"].filter(pl.col("label") != "c1"), "e": frames["e"].filter(label="c1")}
-    settings = {"training__rounds": 12, "model__hidden": [64, 32], "training__lr": 0.05}
+    settings = {"training__rounds": 12, "model__hidden": [64, 32]}
     return trained(tmp_path_factory.mktemp("class") / "p", frames, **settings)
 
 
@@ -74,7 +78,7 @@ def test_footprints_and_pulls_follow_from_the_weights_that_were_applied(tmp_path
 
 
 def test_footprints_take_no_more_room_as_rounds_pass(tmp_path):
-    made = trained(tmp_path / "p", training__rounds=2)
+    made = trained(tmp_path / "p", training__rounds=2, training__solve_head=False)
     sizes = []
     for rounds in (3, 9):
         made.train(settings={"training.rounds": rounds})
@@ -175,6 +179,66 @@ def test_the_class_methods_forget_a_class_of_a_table(four_classes):
     assert rows["shapley"]["retain_accuracy"] > rows["retrain"]["retain_accuracy"] - 0.03
     for name in ("shapley-paper", "tfidf", "de-un", "salun", "negate", "finetune"):
         assert rows[name]["forget_accuracy"] < rows["none"]["forget_accuracy"] - 0.1, name
+
+
+def moved_by(method, made, monkeypatch):
+    """The context, the sums that the method asked for first, and which weights it changed."""
+    asked, means = [], measuring.means
+    spy = lambda *args: asked.append(means(*args)) or asked[-1]  # noqa: E731
+    for module in (measuring, de_un):
+        monkeypatch.setattr(module, "means", spy)
+    with made._opener.session() as session:
+        context, _ = open_context(session, Scope(classes=("c1",)), Accept())
+        return context, asked, METHODS[method].run(context).model.weights != context.start.weights
+
+
+def test_salun_moves_just_the_half_of_the_weights_with_the_largest_gradient(four_classes, monkeypatch):
+    _, [[gradient]], moved = moved_by("salun", four_classes, monkeypatch)
+    assert moved.mean() == pytest.approx(0.5, abs=0.01)
+    assert np.abs(gradient[moved]).min() >= np.median(np.abs(gradient))
+
+
+def test_de_un_moves_just_the_fifth_of_the_channels_that_the_class_needs_most(four_classes, monkeypatch):
+    context, [harms], moved = moved_by("de-un", four_classes, monkeypatch)
+    network = context.network
+    for layer, harm in zip(network.layers[:-1], harms, strict=True):
+        neediest = sorted(np.argsort(-harm)[: round(len(harm) / 5)])
+        assert np.flatnonzero(network.layout.by_name[f"{layer}.weight"].of(moved).any(1)).tolist() == neediest
+    assert not any(slot.of(moved).any() for slot in network.head)
+
+
+@pytest.fixture(scope="module")
+def one_common_class(tmp_path_factory):
+    """Nine rows in ten are c0, and the other classes lie among them, so the model calls nearly every row c0."""
+    frames = {}
+    for name in "abc":
+        rows = table(name, 3000, classes=3)
+        rare = pl.format("r{}", pl.col("label"))
+        frames[name] = rows.with_columns(
+            label=pl.when(pl.int_range(3000) < 300).then(rare).otherwise(pl.lit("c0"))
+        )
+    return trained(
+        tmp_path_factory.mktemp("common") / "p", frames, model__hidden=[64, 32], training__rounds=8
+    )
+
+
+def test_the_check_holds_a_class_method_to_the_model_less_that_output(
+    one_common_class, tmp_path, monkeypatch
+):
+    def guessing(context):
+        return Outcome(replace(context.start.with_weights(0 * context.start.weights), wants_head=False))
+
+    monkeypatch.setitem(METHODS, "finetune", replace(METHODS["finetune"], run=guessing))
+    with pytest.raises(StoppedError, match=r"would fall from 0\.[89]") as stopped:
+        copy(one_common_class, tmp_path).forget(classes="c0", method="finetune")
+    erasure = stopped.value.erasure
+    assert erasure.after.pooled.accuracy > erasure.before.pooled.accuracy
+
+
+def test_shapley_spares_the_other_classes_where_the_erased_one_was_most_rows(one_common_class):
+    rows = by_method(one_common_class.compare(classes="c0", methods=["shapley", "drop-output"]))
+    assert rows["none"]["retain_accuracy"] < 0.1
+    assert rows["shapley"]["retain_accuracy"] > rows["drop-output"]["retain_accuracy"] - 0.04
 
 
 def test_ssd_only_ever_shrinks_weights(tmp_path, monkeypatch):

@@ -13,9 +13,11 @@ import polars as pl
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from made_up import QUICK, images, table, tables
+from made_up import images, table, tables
 
 from unfed import Project
+
+QUICK = {"training.rounds": 4, "training.local_epochs": 1, "training.lr": 0.2, "model.hidden": [16]}
 
 
 def start(folder, frames, settings, separator=",", **columns):

@@ -11,10 +11,10 @@ _FOR_SGD = {
     "table": _SGD | {"rounds": 30, "local_epochs": 2, "lr": 0.05, "lr_decay": 0.9},
     "images": _SGD | {"rounds": 30, "local_epochs": 1, "lr": 0.02, "lr_decay": 0.97},
 }
-_FAST = {"local_epochs": 1, "momentum": 0.8, "weight_decay": 0.0, "solve_head": True}
+_FAST = {"local_epochs": 1, "weight_decay": 0.0, "server_momentum": 0.6, "solve_head": True}
 _FOR_FAST = {
-    "table": _FAST | {"rounds": 12, "batch_size": 256, "lr": 0.05, "lr_decay": 0.87, "server_momentum": 0.7},
-    "images": _FAST | {"rounds": 6, "batch_size": 32, "lr": 0.03, "lr_decay": 0.7, "server_momentum": 0.5},
+    "table": _FAST | {"rounds": 12, "batch_size": 256, "lr": 0.08, "lr_decay": 0.87, "momentum": 0.9},
+    "images": _FAST | {"rounds": 6, "batch_size": 32, "lr": 0.03, "lr_decay": 0.7, "momentum": 0.8},
 }
 # Someone who states one of these and no strategy has SGD over many rounds in mind.
 _OF_SGD = ("lr", "lr_decay", "lr_floor", "momentum", "weight_decay")

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unfed.audit import full
+from unfed.audit.evidence import Evidence
 from unfed.audit.flips import count_flips
-from unfed.audit.utility import as_recorded, assess, forget_accuracies, over_budget
+from unfed.audit.utility import Utility, as_recorded, assess, forget_accuracies, over_budget
+from unfed.coordinator.evaluation import tuned
 from unfed.erasure.candidate import Candidate, attempt
 from unfed.erasure.context import Context, Method
 from unfed.erasure.request import Depth, Erasure
 from unfed.errors import RefusedError
+from unfed.families.neural.editing import with_classes
 from unfed.models.model import Model
 
 
@@ -42,10 +45,6 @@ class Checker:
             [evidence] = full.examine(
                 context.cohort, context.untouched, [result.model], self._references, policy
             )
-        objections = [
-            over_budget(before.pooled, after.pooled, len(context.untouched.classes), policy.utility_budget),
-            "the audit found residue of the erased data" if evidence.verdict == "residue" else None,
-        ]
         return result, replace(
             plan,
             seconds=result.seconds,
@@ -58,5 +57,19 @@ class Checker:
             flips=count_flips(context.cohort, context.untouched, result.model),
             forget_accuracy_before=forget_before,
             forget_accuracy=forget_after,
-            objections=[] if method.exact else [objection for objection in objections if objection],
+            objections=[] if method.exact else self._objections(before, after, evidence),
         )
+
+    def _objections(self, before: Utility, after: Utility, evidence: Evidence) -> list[str]:
+        cohort, untouched = self.context.cohort, self.context.untouched
+        if untouched.classes != cohort.classes:
+            # Removing the erased classes' outputs costs nothing, and gains much if they were common.
+            [before] = assess(
+                cohort, [tuned(cohort, with_classes(cohort, untouched), cohort.sites, solve=False)]
+            )
+        budget = self.context.settings.audit.utility_budget
+        objections = [
+            over_budget(before.pooled, after.pooled, len(cohort.classes), budget),
+            "the audit found residue of the erased data" if evidence.verdict == "residue" else None,
+        ]
+        return [objection for objection in objections if objection]

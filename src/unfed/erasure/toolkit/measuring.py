@@ -45,5 +45,5 @@ def scores_and_losses(context: Context, models: Sequence[Model], rows: Rows) -> 
     """Each model's headline figure and its loss on `rows`. Both are empty if no site has enough rows."""
     evaluation = evaluate(context.cohort, models, rows)
     figures = [f for at in range(len(models)) if (f := evaluation.figures(at)) is not None]
-    classes = len(context.untouched.classes)
+    classes = len(models[0].classes)
     return np.array([headline(f, classes)[1] for f in figures]), np.array([f.loss for f in figures])

@@ -7,6 +7,7 @@ import numpy as np
 from unfed.erasure.context import Context
 from unfed.erasure.toolkit.measuring import capped, scores_and_losses
 from unfed.families.neural.architecture import Architecture
+from unfed.families.neural.editing import with_classes
 from unfed.models.model import Model
 from unfed.protocol.view import Rows
 from unfed.runtime.tensors import Array
@@ -33,7 +34,10 @@ def channel_weights(network: Architecture, channels: Sequence[Array]) -> Array:
 
 
 def forget_and_retain(context: Context, models: Sequence[Model]) -> tuple[Array, Array]:
-    """Each model's accuracy on validation rows of the erased classes, and of the others."""
+    """Each model's accuracy on validation rows of the erased classes, and without those outputs on the others'.
+
+    With them, silencing a common class would gain so much that it hid any harm to the rest.
+    """
     forget, _ = scores_and_losses(
         context, models, capped(context, Rows("validation", "forgotten"), _VALIDATION_ROWS)
     )
@@ -41,9 +45,9 @@ def forget_and_retain(context: Context, models: Sequence[Model]) -> tuple[Array,
         forget, _ = scores_and_losses(
             context, models, capped(context, Rows("train", "forgotten"), _VALIDATION_ROWS)
         )
-    return forget, scores_and_losses(context, models, capped(context, Rows("validation"), _VALIDATION_ROWS))[
-        0
-    ]
+    without = [with_classes(context.cohort, model) for model in models]
+    retain, _ = scores_and_losses(context, without, capped(context, Rows("validation"), _VALIDATION_ROWS))
+    return forget, retain
 
 
 def gentlest(context: Context, forget: Array, retain: Array, budget: float) -> int:
