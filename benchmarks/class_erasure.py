@@ -1,6 +1,6 @@
 """Erasing each class of the two image sets by every method; merges and splits; and the large models.
 
-python benchmarks/class_erasure.py [blood] [chest] [seeds] [redefine] [large] [figure]
+python benchmarks/class_erasure.py [blood] [chest] [seeds] [unbalanced] [redefine] [large] [figure]
 """
 
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from setups import CLASSES, IMAGES, clinics, run, scratch, table
+from setups import CLASSES, FEDAVG, IMAGES, clinics, run, scratch, table
 
 from unfed import Project
 
@@ -49,7 +49,7 @@ def summary(title: str, rows: list[dict], cases: str = "class") -> None:
 
 def _every_class(name: str) -> None:
     with scratch() as folder:
-        project = clinics(folder, name, seed=0)
+        project = clinics(folder, name, 0, FEDAVG)
         trained = project.train()
         rows = project.compare_classes().rows
     summary(
@@ -83,11 +83,46 @@ def seeds() -> None:
         rows, erased = [], CLASSES[name][0]
         for seed in (1, 2):
             with scratch() as folder:
-                project = clinics(folder, name, seed, {"training.track": False})
+                project = clinics(folder, name, seed, FEDAVG | {"training.track": False})
                 project.train()
                 found = project.compare(classes=erased, methods=["shapley", "drop-output"]).rows
                 rows += [row | {"seed": seed} for row in found]
         summary(f"{name}: seeds 1 and 2, class {erased}", rows, "seed")
+
+
+def unbalanced() -> None:
+    """Seven of the blood cell classes, thinned until one has two thirds of the images. That one is erased."""
+    whole, names = np.load(IMAGES["blood_cells"]), CLASSES["blood_cells"][:7]
+    images, labels = (
+        np.concatenate([whole[f"train_{what}"], whole[f"val_{what}"]]) for what in ("images", "labels")
+    )
+    tested = whole["test_labels"].ravel() < len(names)
+    test = {f"test_{what}": whole[f"test_{what}"][tested] for what in ("images", "labels")}
+    for strategy in ("fast", "fedavg"):
+        rows = []
+        for seed, common in enumerate(("neutrophil", "eosinophil", "ig") * 2):
+            random, of = (
+                np.random.default_rng(seed),
+                [np.flatnonzero(labels == at) for at in range(len(names))],
+            )
+            few = len(of[names.index(common)]) // 12
+            picks = np.concatenate(
+                [
+                    own if name == common else random.choice(own, few, False)
+                    for name, own in zip(names, of, strict=True)
+                ]
+            )
+            with scratch() as folder:
+                np.savez(
+                    folder / "thinned.npz", train_images=images[picks], train_labels=labels[picks], **test
+                )
+                settings = {"training.strategy": strategy, "training.track": False, "data.classes": names}
+                project = clinics(folder, "blood_cells", seed, settings, file=folder / "thinned.npz")
+                project.train()
+                found = project.compare(classes=common, methods=["shapley", "drop-output"]).rows
+            rows += [row | {"seed": seed} for row in found]
+        summary(f"`{strategy}`: six splits", rows, "seed")
+        print([(row["method"], round(row["retain_accuracy"], 3)) for row in rows])
 
 
 def redefine() -> None:
@@ -95,11 +130,11 @@ def redefine() -> None:
     lines = []
     for name, pair in (("blood_cells", ["ig", "neutrophil"]), ("chest_xray", ["COVID", "Lung_Opacity"])):
         with scratch() as folder:
-            apart = clinics(folder / "apart", name, seed=0)
+            apart = clinics(folder / "apart", name, 0, FEDAVG)
             apart.train()
             lines.append([name, "merge", *_both_ways(apart, merge={"both": pair})])
 
-            together = clinics(folder / "together", name, seed=0)
+            together = clinics(folder / "together", name, 0, FEDAVG)
             settings = folder / "together" / "unfed.toml"
             agreed = settings.read_text()
             files = sorted((folder / "together" / "sites").glob("*.npz"))
@@ -178,11 +213,11 @@ def large() -> None:
 
 def figure() -> None:
     with scratch() as folder:
-        project = clinics(folder, "chest_xray", seed=0)
+        project = clinics(folder, "chest_xray", 0, FEDAVG)
         project.train()
         methods = ["finetune", "retrain", "de-un", "tfidf", "salun", "shapley"]
         project.compare(classes="COVID", methods=methods, gradcam=FIGURE)
 
 
 if __name__ == "__main__":
-    run(blood, chest, seeds, redefine, large, figure)
+    run(blood, chest, seeds, unbalanced, redefine, large, figure)

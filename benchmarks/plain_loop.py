@@ -1,20 +1,21 @@
-"""FedAvg and FedKPer as ordinary PyTorch loops: what our times are measured against.
+"""FedAvg and FedKPer as PyTorch loops that an expert has tuned: what our times are measured against.
 
-They have the same model, starting weights, rows, batch size, steps and rates, and keep no record of
-anything. Tables are indexed from preloaded tensors; images come through a DataLoader over them.
+They have the project's model, starting weights, rows and training settings, and keep no record of anything. Rows
+are indexed from preloaded tensors, images are laid out channels last, and the optimiser is the fused one.
 """
 
 import copy
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import ceil, log
 
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional
-from torch.utils.data import DataLoader, TensorDataset
 
 from unfed import Project
+from unfed.config.settings import TrainingSettings
 from unfed.data.read import read
 from unfed.families.neural.architecture import architecture
 from unfed.families.neural.strategies import STRATEGIES
@@ -38,7 +39,7 @@ def preload(project: Project, part: str = "train") -> Data:
             records, SiteState(site, project.folder / "nowhere"), torch.device("cpu"), False
         )
         sample = VisibleRows(dataset, view).sample(Rows(part), model.classes)
-        inputs = gather([Feed(*sample.feed)], [model.scaler], len(sample))[0].movedim(-1, 1).contiguous()
+        inputs = gather([Feed(*sample.feed)], [model.scaler], len(sample))[0].movedim(-1, 1)
         data[site] = inputs, torch.from_numpy(sample.targets)
     return data
 
@@ -55,25 +56,19 @@ def template(project: Project) -> nn.Module:
 def batches(inputs: torch.Tensor, targets: torch.Tensor, size: int) -> Iterable[tuple[torch.Tensor, ...]]:
     """Of nearly equal size, as ours are: a last batch of a few rows would cost the loop accuracy."""
     picks = torch.randperm(len(targets)).tensor_split(ceil(len(targets) / size))
-    if inputs.ndim > 2:
-        return DataLoader(TensorDataset(inputs, targets), batch_sampler=[some.tolist() for some in picks])
     return ((inputs[some], targets[some]) for some in picks)
 
 
-def train(
-    project: Project, data: Data, rounds: int | None = None, order: torch.memory_format | None = None
-) -> nn.Module:
-    settings, shared, local = project.settings.training, template(project), template(project)
+def train(project: Project, data: Data, settings: TrainingSettings) -> nn.Module:
+    shared, local = (template(project).to(memory_format=torch.channels_last) for _ in range(2))
     fedkper = settings.strategy == "fedkper"
-    if order is not None:  # a convolution's output follows its weights' order
-        shared, local = shared.to(memory_format=order), local.to(memory_format=order)
     torch.manual_seed(settings.seed)
 
     def visit(inputs: torch.Tensor, targets: torch.Tensor, number: int) -> None:
         recipe = STRATEGIES[settings.strategy].local_training(settings, number)
         local.load_state_dict(shared.state_dict())
         optimiser = torch.optim.SGD(
-            local.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay
+            local.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True
         )
         for _ in range(int(recipe.epochs)):
             for some, labels in batches(inputs, targets, recipe.batch_size):
@@ -84,7 +79,7 @@ def train(
                     nn.utils.clip_grad_norm_(local.parameters(), recipe.clip)
                 optimiser.step()
 
-    for number in range(1, (rounds or settings.rounds) + 1):
+    for number in range(1, settings.rounds + 1):
         sums, total = (
             {name: torch.zeros_like(t, dtype=torch.float) for name, t in shared.state_dict().items()},
             0.0,
@@ -98,11 +93,6 @@ def train(
     for inputs, targets in data.values() if fedkper else ():  # the personal models, which our time includes
         visit(inputs, targets, number + 1)
     return shared
-
-
-def channels_last(project: Project, data: Data, rounds: int | None = None) -> nn.Module:
-    """The loop as an expert would tune it for images: in the memory order that is fastest on a CPU."""
-    return train(project, data, rounds, torch.channels_last)
 
 
 def distillation(
@@ -125,17 +115,27 @@ def merit(module: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> flo
     return float((logits.argmax(1) == targets).float().mean()) * (1e-6 + entropy)
 
 
-def timed(project: Project, data: Data, peer: Callable[..., nn.Module] = train) -> tuple[float, nn.Module]:
+def score(module: nn.Module, data: Data) -> float:
+    """The AUC with two classes, and otherwise the accuracy."""
+    inputs, targets = map(torch.cat, zip(*data.values(), strict=True))
+    p = predictions(module, inputs).softmax(1)
+    return (
+        roc_auc_score(targets, p[:, 1]) if p.shape[1] == 2 else float((p.argmax(1) == targets).float().mean())
+    )
+
+
+def timed(project: Project, data: Data, settings: TrainingSettings | None = None) -> tuple[float, nn.Module]:
     """The seconds of a whole training, at the thread count that a short trial finds best."""
-    before, trials = torch.get_num_threads(), {}
+    settings, before, trials = settings or project.settings.training, torch.get_num_threads(), {}
+    some = dict([*data.items()][: max(1, len(data) // 4)])
     for threads in [1, before] * 2:
         torch.set_num_threads(threads)
         began = time.perf_counter()
-        peer(project, dict([*data.items()][: max(1, len(data) // 4)]), rounds=1)
+        train(project, some, settings.model_copy(update={"rounds": 1}))
         trials[threads] = time.perf_counter() - began
     torch.set_num_threads(min(trials, key=trials.get))
     began = time.perf_counter()
-    module = peer(project, data)
+    module = train(project, data, settings)
     seconds = time.perf_counter() - began
     torch.set_num_threads(before)
     return seconds, module

@@ -24,6 +24,7 @@ DATA = Path(os.environ.get("UNFED_DATA", Path(__file__).parents[2] / "shared" / 
 CREDIT = DATA / "credit_default" / "UCI_Credit_Card.csv"
 CREDIT_COLUMNS = {"label": "default_payment_next_month", "id": "ID"}
 BANK_RATES = (0.10, 0.17, 0.39, 0.22)
+FEDAVG = {"training.strategy": "fedavg"}
 IMAGES = {
     "blood_cells": DATA / "blood_cells" / "blood_cells_28.npz",
     "chest_xray": DATA / "chest_xray" / "covid_radiography_4_64.npz",

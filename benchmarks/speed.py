@@ -1,4 +1,4 @@
-"""Every speed target, as ratios from one run. Run it on a quiet machine, with `pip install '.[benchmarks]'`.
+"""Speed at equal work, and of whole commands, as ratios from one run. Run it on a quiet machine.
 
 python benchmarks/speed.py [tables] [images] [standbys] [audit] [commands] [files] [growth] [busy] [rate]
 """
@@ -10,16 +10,15 @@ import sys
 import time
 from statistics import median
 
-import pfl_peer
 import plain_loop
 import reading
 import torch
-from setups import CREDIT, afresh, banks, clinics, process, run, scratch, sized, table
-from sklearn.metrics import roc_auc_score
+from setups import CREDIT, FEDAVG, afresh, banks, clinics, process, run, scratch, sized, table
 from torch.utils.flop_counter import FlopCounterMode
 
 from unfed import Project
 from unfed.runtime.threads import cores
+from unfed.targets.metrics import headline
 
 REPEATS = 3
 MODEL_ALONE = {"erasure.standbys": False, "training.track": False}
@@ -38,59 +37,39 @@ def note(work: str, ours: float, peer: str, theirs: float, *, faster: bool, qual
     print(*ROWS[-1], sep=" | ", file=sys.stderr, flush=True)
 
 
-def race(work: str, project: Project, peers: dict) -> None:
+def race(work: str, project: Project) -> None:
     """Medians, taking turns. Both sides are scored on the sites' holdout rows."""
-    ours, alone, theirs, modules = [], [], {name: [] for name in peers}, {}
+    ours, alone, theirs = [], [], []
     for _ in range(REPEATS):
         alone.append(afresh(project).train(settings=MODEL_ALONE).seconds)
         ours.append((trained := afresh(project).train()).seconds)
-        data = plain_loop.preload(project)
-        for name, peer in peers.items():
-            seconds, modules[name] = plain_loop.timed(project, data, peer)
-            theirs[name].append(seconds)
-    inputs, targets = map(torch.cat, zip(*plain_loop.preload(project, "holdout").values(), strict=True))
-    for name, module in modules.items():
-        p = plain_loop.predictions(module, inputs).softmax(1)
-        if p.shape[1] == 2:
-            quality = f"AUC {trained.holdout.auc:.3f}, {roc_auc_score(targets, p[:, 1]):.3f}"
-        else:
-            quality = (
-                f"accuracy {trained.holdout.accuracy:.3f}, {(p.argmax(1) == targets).float().mean():.3f}"
-            )
-        note(work, median(ours), name, median(theirs[name]), faster=True, quality=quality)
-    note("The same, the model alone", median(alone), "loop", median(theirs["loop"]), faster=True)
+        seconds, module = plain_loop.timed(project, plain_loop.preload(project))
+        theirs.append(seconds)
+    name, score = headline(trained.holdout, len(project.model().classes))
+    quality = f"{name} {score:.3f}, {plain_loop.score(module, plain_loop.preload(project, 'holdout')):.3f}"
+    note(work, median(ours), "loop", median(theirs), faster=True, quality=quality)
+    note("The same, the model alone", median(alone), "loop", median(theirs), faster=True)
 
 
 def tables() -> None:
-    loop = {"loop": plain_loop.train}
-    for name, sizes, rounds, peers in (
-        ("4 sites of 7,500 rows", [7500] * 4, 30, loop | {"pfl": pfl_peer.train}),
-        ("4 sites of 1,400 to 14,000", [1400, 5600, 9000, 14000], 30, loop),
-        ("100 sites of 300", [300] * 100, 30, loop | {"pfl": pfl_peer.train}),
-        ("100 sites of 150 to 1,500", [round(150 * 10 ** (at / 99)) for at in range(100)], 15, loop),
-        ("100 sites of 1,500", [1500] * 100, 10, loop),
+    for name, sizes in (
+        ("4 sites of 7,500 rows", [7500] * 4),
+        ("100 sites of 300", [300] * 100),
     ):
         with scratch() as folder:
-            project = sized(folder, sizes, {"training.rounds": rounds})
-            race(f"Table, {name}, {rounds} rounds", project, peers)
+            race(f"Table, {name}, 10 rounds", sized(folder, sizes, FEDAVG | {"training.rounds": 10}))
 
 
 def images() -> None:
-    peers = {"loop": plain_loop.train, "channels-last loop": plain_loop.channels_last}
-    for name, strategy, alpha in (
-        ("FedAvg", "fedavg", None),
-        ("FedKPer", "fedkper", None),
-        ("FedAvg, uneven", "fedavg", 0.1),
-    ):
+    for name, strategy in (("FedAvg", "fedavg"), ("FedKPer", "fedkper")):
         with scratch() as folder:
-            settings = {"training.strategy": strategy, "training.rounds": 10}
-            project = clinics(folder, "blood_cells", 0, settings, alpha=alpha, test=False)
-            race(f"CNN, {name}, 10 sites, 10 rounds", project, peers)
+            settings = {"training.strategy": strategy, "training.rounds": 3}
+            race(f"CNN, {name}, 10 sites, 3 rounds", clinics(folder, "blood_cells", 0, settings, test=False))
 
 
 def standbys() -> None:
     with scratch() as folder:
-        project = sized(folder, [7500] * 4, {"erasure.standbys": True})
+        project = sized(folder, [7500] * 4, FEDAVG)
         project.train()
         data = plain_loop.preload(project)
         del data["site-3"]
@@ -103,7 +82,7 @@ def standbys() -> None:
 
 def audit() -> None:
     with scratch() as folder:
-        project = banks(folder, 0)
+        project = banks(folder, 0, FEDAVG)
         project.train()
         remaining = {site: data for site, data in plain_loop.preload(project).items() if site != "site-3"}
         retrain, began = plain_loop.timed(project, remaining)[0], time.perf_counter()
@@ -193,7 +172,7 @@ def rate() -> None:
         square @ square
         peak = max(peak, 2 * 2048**3 / (time.perf_counter() - began))
     with scratch() as folder:
-        settings = MODEL_ALONE | {"training.rounds": 5}
+        settings = FEDAVG | MODEL_ALONE | {"training.rounds": 5}
         for name, project in {
             "CNN": clinics(folder / "cnn", "blood_cells", 0, settings, alpha=None, test=False),
             "The widest stack, 128 sites": sized(folder / "wide", [1500] * 128, settings),
