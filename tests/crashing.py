@@ -18,7 +18,7 @@ import unfed.api.opening
 import unfed.erasure.redefine
 import unfed.erasure.refresh
 import unfed.erasure.transaction
-import unfed.training.run
+import unfed.training.loop
 from unfed import Project, UnfedError
 
 COMMANDS = {
@@ -69,7 +69,7 @@ def in_child(work):
 
 
 def main(folder, command, how):
-    unfed.training.run._CHECKPOINT_SECONDS = 0
+    unfed.training.loop._SAVE_SECONDS = 0
     for point in range(10**6):
         copy = shutil.copytree(folder, folder.with_name(f"{how}-{point}"))
         if in_child(lambda: (sabotage(point, how), COMMANDS[command](Project(copy)))):  # noqa: B023

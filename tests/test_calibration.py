@@ -16,7 +16,7 @@ from unfed.targets import calibration
 from unfed.targets import metrics as scores
 from unfed.targets.calibration import sigmoid
 from unfed.targets.single_label import SingleLabel
-from unfed.training import run
+from unfed.training import loop
 
 FAMILIES = pytest.mark.parametrize("kind", ["mlp", "closed-form"])
 
@@ -90,10 +90,10 @@ def test_the_mean_risk_is_true_at_banks_with_very_different_rates(tmp_path, kind
     assert own == pytest.approx(0.5, rel=0.1)
 
 
-def test_checkpoints_change_neither_the_model_nor_its_metrics(tmp_path, monkeypatch):
+def test_saving_often_changes_neither_the_model_nor_its_metrics(tmp_path, monkeypatch):
     banks = {"a": bank("a", 0.1, 500), "b": bank("b", 0.6, 500)}
     once = trained(tmp_path / "once", banks)
-    monkeypatch.setattr(run, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
     often = trained(tmp_path / "often", banks, training__rounds=2)
     often.train(settings={"training.rounds": 4})
     assert same(once, often) and once.history() == often.history()

@@ -193,7 +193,7 @@ class Project:
     def train(
         self, *, settings: Overrides = None, accept_changed: bool = False, accept_missing: bool = False
     ) -> Trained:
-        """Train up to `training.rounds`, resuming from the last checkpoint.
+        """Train up to `training.rounds`, resuming from the last save.
 
         Args:
             settings, accept_changed, accept_missing: See `Project`.

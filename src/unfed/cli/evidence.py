@@ -69,7 +69,7 @@ def show_log(screen: Terminal, ledger: dict[str, Any]) -> None:
 
 
 def _lines(entries: list[Entry]) -> Iterator[tuple[str, Entry, str]]:
-    """A run of rounds, with the checkpoints among them, takes one line."""
+    """A run of rounds, with the saves among them, takes one line."""
     following = [*entries[1:], {"kind": ""}]
     shown = [
         entry

@@ -1,1 +1,1 @@
-"""A project as its coordinator works on it: the session, the cohort of sites, and checkpoints."""
+"""A project as its coordinator works on it: the session, the cohort of sites, and lanes."""

@@ -1,6 +1,6 @@
 """The sites as an algorithm sees them: who can take part, and how many must."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -38,6 +38,8 @@ class Cohort:
     decision: DecisionRule = field(default_factory=DecisionRule)
     spent: float = 0.0
     """The most ε that the ledger has of any site, erased ones included."""
+    revisions: Mapping[str, int] = field(default_factory=dict)
+    """The ledger's count for each site. See `State.revisions`."""
     journal: list[Event] = field(default_factory=list)
     """What has happened and is not yet in the ledger."""
     _known: dict[Hashable, Any] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Lanes, and what a round of them is run under."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ from unfed.families.base import Memory
 from unfed.models.model import Model
 from unfed.protocol.sums import Report
 from unfed.runtime.tensors import Array
-from unfed.store.events import LaneRecord
+from unfed.store.events import Checkpoint, LaneRecord, Stored
+from unfed.store.files import Files
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,17 @@ class Lane:
     """Whether sites report their locally trained model's accuracy."""
     inputs: Array | None = None
     """For each position in a row, whether it may use that input. By default it uses all."""
+    trail: str | None = None
+    """See `training/trails.py`."""
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    """Of the project's own model."""
+
+    def take_up(self, model: Model, stored: Stored) -> None:
+        """Go on from a stored model."""
+        self.model, self.sites, self.trail = model, {*stored.sites}, stored.trail
+
+    def stored(self, files: Files, residue: Iterable[int] = ()) -> Stored:
+        return Stored(files.put(self.trained().to_bytes()), sorted(self.sites), sorted(residue), self.trail)
 
     def trained(self) -> Model:
         if self.model is None:

@@ -67,18 +67,12 @@ class Session:
             self.family.check(model)
         return model if even_retired else model.in_use()
 
-    def put(self, model: Model, sites: Iterable[str], residue: Iterable[int] = ()) -> Stored:
-        return Stored(self.store.files.put(model.to_bytes()), sorted(sites), sorted(residue))
-
     def next_version(self, reason: str, rounds: int, lane: Lane, residue: Iterable[int] = ()) -> Version:
-        """Store the lane's model and its memory. The version has no standbys yet."""
+        """Store the lane's model and its memory. The version has its checkpoints, but no standbys yet."""
         number = 1 + (self.state.version.number if self.state.version else 0)
-        model, kept = (
-            self.put(lane.trained(), lane.sites, residue),
-            lane.memory.save() if lane.memory else None,
-        )
-        rule = self.decision.stated or None
-        return Version(number, reason, rounds, model, {}, kept, lane.details, decision=rule)
+        model, kept = lane.stored(self.store.files, residue), lane.memory.save() if lane.memory else None
+        rule, held = self.decision.stated or None, tuple(lane.checkpoints)
+        return Version(number, reason, rounds, model, {}, kept, lane.details, decision=rule, checkpoints=held)
 
     def specs(self) -> list[RoundSpec]:
         """The record that a retrain replays."""

@@ -54,6 +54,7 @@ def cohort_of(
         spent=details.get("privacy", {}).get("epsilon", 0.0),
         incomplete=incomplete(session, view, usable),
         decision=session.decision,
+        revisions=dict(session.state.revisions),
     )
 
 

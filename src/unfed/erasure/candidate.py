@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from unfed.coordinator.consent import kept_level
 from unfed.coordinator.enrolment import Accept
 from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.lanes import Lane
@@ -19,7 +20,8 @@ from unfed.families.neural.editing import with_classes
 from unfed.families.neural.tasks import LocalTraining
 from unfed.models.model import Model
 from unfed.protocol.messages import SiteStatus
-from unfed.store.events import MAIN, Scope, Stored, Version
+from unfed.store.events import MAIN, Checkpoint, Scope, Stored, Version
+from unfed.training import checkpoints
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,12 @@ def open_context(session: Session, scope: Scope, accept: Accept) -> tuple[Contex
     cohort = cohort_of(session, view, statuses, session.book.without(scope.classes).classes)
 
     def open_standby(stored: Stored) -> Lane:
-        details = dict(version.details) if stored == version.model else {}
-        return Lane(MAIN, session.load(stored), sites=set(stored.sites), details=details)
+        lane = Lane(MAIN, details=dict(version.details) if stored == version.model else {})
+        lane.take_up(session.load(stored), stored)
+        return lane
 
     ready = untouched_by(scope, session)
+    held = checkpoints.of(version, kept_level(cohort, session.settings))
     context = Context(
         cohort,
         session.settings,
@@ -54,6 +58,7 @@ def open_context(session: Session, scope: Scope, accept: Accept) -> tuple[Contex
         version.kept,
         open_standby=None if ready is None else partial(open_standby, ready),
         details=version.details,
+        checkpoints=[one for one in held if not descends(one.model, scope)],
     )
     return context, statuses
 
@@ -72,6 +77,14 @@ def untouched_by(scope: Scope, session: Session) -> Stored | None:
     version = session.version
     standbys = [version.standbys[site] for site in scope.sites if site in version.standbys]
     return next((stored for stored in (version.model, *standbys) if not descends(stored, scope)), None)
+
+
+def checkpoints_left(
+    session: Session, context: Context, method: Method, made: Sequence[Checkpoint] = ()
+) -> tuple[Checkpoint, ...]:
+    """After the erasure. A retrain replaces the model's whole past, and keeps only what is still a part of it."""
+    old = context.resumable if method.name == "retrain" else context.checkpoints
+    return (*checkpoints.worth_keeping([*old, *made], {*session.state.members} - {*context.scope.sites}),)
 
 
 def require_rows(context: Context) -> None:

@@ -4,6 +4,7 @@ from unfed.coordinator import private
 from unfed.erasure.context import Context, Method
 from unfed.erasure.methods import METHODS
 from unfed.errors import RefusedError, unknown
+from unfed.store.state import State
 
 # Best first, as the benchmarks rank them. The last of each needs nothing.
 _APPROXIMATE = {"site": ("finetune",), "class": ("shapley", "finetune")}
@@ -18,7 +19,7 @@ def named(name: str, context: Context) -> Method:
     return METHODS[name]
 
 
-def choose(name: str, context: Context, training_seconds: float) -> tuple[Method, str]:
+def choose(name: str, context: Context, state: State) -> tuple[Method, str]:
     if context.cohort.view.privacy is not None and name == "auto":
         if not context.untouched.retired and METHODS["standby"].lacks(context) is None:
             return METHODS["standby"], "The model never saw this site's data."
@@ -47,9 +48,10 @@ def choose(name: str, context: Context, training_seconds: float) -> tuple[Method
         return METHODS["retrain"], "People are erased exactly, unless another method is asked for."
     if not METHODS["finetune"].suits(context):
         return METHODS["retrain"], "No approximate method works on this model."
-    budget = context.settings.erasure.exact_budget
+    budget, skipped = context.settings.erasure.exact_budget, context.rounds_skipped(METHODS["retrain"])
+    training_seconds = state.seconds_after(skipped)
     seconds = f"{training_seconds:.3g}" if training_seconds < 1000 else f"{training_seconds:,.0f}"
-    took = f"The model's own rounds took about {seconds} s"
+    took = f"The model's own rounds{' since the checkpoint' if skipped else ''} took about {seconds} s"
     if training_seconds <= budget:
         return METHODS["retrain"], f"{took}, which is within erasure.exact_budget ({budget:g} s)."
     method = next(

@@ -19,7 +19,7 @@ from unfed.coordinator.lanes import Lane
 from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import cohort_of, survey
-from unfed.erasure.candidate import Candidate, attempt, open_context
+from unfed.erasure.candidate import Candidate, attempt, descends, open_context
 from unfed.erasure.choice import named
 from unfed.erasure.context import Context, Method, Outcome
 from unfed.erasure.methods import METHODS
@@ -27,9 +27,9 @@ from unfed.errors import RefusedError
 from unfed.models.model import Model
 from unfed.protocol.view import Rows
 from unfed.runtime.notebook import Shown
-from unfed.store.events import MAIN, Scope
+from unfed.store.events import MAIN, Checkpoint, Scope
+from unfed.training import checkpoints
 from unfed.training.comparison import compare_strategies
-from unfed.training.rounds import replay
 
 type Row = dict[str, Any]
 
@@ -167,24 +167,24 @@ def _trained_anew(session: Session, context: Context, shift: int) -> tuple[Conte
         replace(p, settings=p.settings.model_copy(update={"seed": p.settings.seed + shift}))
         for p in context.specs
     ]
-    main = Lane(
-        MAIN,
-        memory=before.family.memory(context.files, kept_level(context.cohort, context.settings), None, 1),
-    )
+    level = kept_level(context.cohort, context.settings)
+    main = Lane(MAIN, memory=before.family.memory(context.files, level, None, 1))
     standbys = (
         [Lane("standby", without=frozenset(context.scope.sites))]
         if not METHODS["standby"].lacks(context)
         else []
     )
     began = time.perf_counter()
-    replay(before, [main, *standbys], specs, f"seed {specs[0].settings.seed}")
+    starts: dict[Lane, Checkpoint | None] = dict.fromkeys([main, *standbys])
+    made = checkpoints.replay_from(before, starts, specs, f"seed {specs[0].settings.seed}", context.files)
     for lane in (main, *standbys):
         lane.model = tuned(before, lane.trained(), lane.present)
     anew = replace(
         context, specs=specs, untouched=main.trained(), kept=main.memory.save() if main.memory else None
     )
+    clean = [one for one in made if not descends(one.model, context.scope)]
     return replace(
-        anew, open_standby=(lambda: standbys[0]) if standbys else None
+        anew, open_standby=(lambda: standbys[0]) if standbys else None, checkpoints=clean
     ), time.perf_counter() - began
 
 

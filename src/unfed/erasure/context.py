@@ -8,6 +8,7 @@ from typing import Any
 
 from unfed.config.settings import Settings
 from unfed.coordinator.cohort import Cohort
+from unfed.coordinator.consent import kept_level
 from unfed.coordinator.lanes import Lane, RoundSpec
 from unfed.families.neural.architecture import Architecture, network_of
 from unfed.families.neural.scaling import scaler, under_scaler
@@ -15,8 +16,9 @@ from unfed.families.neural.update_log import UpdateLog
 from unfed.models.model import Model
 from unfed.runtime.seeding import key
 from unfed.runtime.tensors import Array
-from unfed.store.events import Kept, Scope
+from unfed.store.events import Checkpoint, Kept, Scope
 from unfed.store.files import Files
+from unfed.training.checkpoints import passed
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class Context:
     """What the ledger has on the untouched model."""
     round_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     """For the method's own rounds, so that each has batches of its own."""
+    checkpoints: Sequence[Checkpoint] = ()
+    """Those that owe nothing to the data in `scope`."""
+
+    @cached_property
+    def resumable(self) -> list[Checkpoint]:
+        """Those of them that a replay from round zero would pass through. A retrain starts from the last."""
+        return passed(self.cohort, self.specs, self.checkpoints, kept_level(self.cohort, self.settings))
+
+    def rounds_skipped(self, method: "Method") -> int:
+        return self.resumable[-1].rounds if method.name == "retrain" and self.resumable else 0
 
     # The rest is for methods that work on gradients.
 

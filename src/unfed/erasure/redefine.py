@@ -161,12 +161,18 @@ def _require_noes(cohort: Cohort, added: list[str]) -> None:
 
 def _renamed(session: Session, classes: tuple[str, ...]) -> tuple[Outcome, Version]:
     def renamed(stored: Stored) -> Stored:
-        return session.put(replace(session.load(stored), classes=classes), stored.sites, stored.residue)
+        model = replace(session.load(stored), classes=classes)
+        return replace(stored, file=session.store.files.put(model.to_bytes()), trail=None)
 
     old = session.version
     standbys = {site: renamed(stored) for site, stored in old.standbys.items()}
     new = replace(
-        old, number=old.number + 1, reason="redefinition", model=renamed(old.model), standbys=standbys
+        old,
+        number=old.number + 1,
+        reason="redefinition",
+        model=renamed(old.model),
+        standbys=standbys,
+        checkpoints=(),
     )
     return Outcome(session.load(new.model)), new
 

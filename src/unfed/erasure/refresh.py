@@ -15,7 +15,6 @@ from unfed.coordinator import private
 from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.consent import kept_level, require_consent
 from unfed.coordinator.enrolment import Accept, admit, inspect, new_keys
-from unfed.coordinator.evaluation import tuned
 from unfed.coordinator.lanes import Lane, RoundSpec
 from unfed.coordinator.session import Session
 from unfed.coordinator.site_state import catch_up
@@ -29,7 +28,7 @@ from unfed.store.statements import requests_named, sat_out
 from unfed.targets.metrics import doubts
 from unfed.training import personal, standbys
 from unfed.training.decision import check_applies
-from unfed.training.rounds import run_round
+from unfed.training.loop import Lanes
 from unfed.training.run import require_training_rows
 from unfed.training.tracking import Tracker
 
@@ -82,9 +81,10 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
 
     old_model, began = session.load(old.model), time.perf_counter()
     cohort, joining = admit(session, statuses, accept)
-    cohort, token = replace(cohort, quorum=None, decision=rule), secrets.token_hex(8)
+    cohort, token = replace(cohort, quorum=None, decision=rule, revisions={}), secrets.token_hex(8)
     session.federation.each(dict.fromkeys(accepted.changed, Enrol(cohort.view, token)), everyone=True)
-    main, spares = _train(session, cohort, plan)
+    lanes = _train(session, cohort, plan)
+    main = lanes.main
     seconds = time.perf_counter() - began
     before, after = assess(cohort, [old_model, model := main.trained()])
     before, after = as_recorded(before, old.details), as_recorded(after, main.details)
@@ -99,7 +99,7 @@ def refresh(session: Session, accept_missing: bool, confirm: Callable[[Refresh],
         None if flips is None else asdict(flips),
     )
     settings = TrainingSettingsSet(session.settings.training.model_dump(mode="json"))
-    stored = {site: session.put(lane.trained(), lane.sites) for site, lane in spares.items()}
+    stored = lanes.stored_standbys(session.store.files)
     version = replace(
         session.next_version("refresh", plan.rounds, main), standbys=stored, decision=rule.stated or None
     )
@@ -167,29 +167,23 @@ def _plan(session: Session, statuses: Mapping[str, SiteStatus], missing: list[st
     return Refresh("planned", rounds, rows, changes, joining, missing, notes=notes)
 
 
-def _train(session: Session, cohort: Cohort, plan: Refresh) -> tuple[Lane, dict[str, Lane]]:
+def _train(session: Session, cohort: Cohort, plan: Refresh) -> Lanes:
     """The model and its standbys, as a new project's first `train` makes them. The rounds go to the journal."""
     settings, family = session.settings.training, cohort.family
     tracked = settings.track and family.incremental and cohort.view.privacy is None
     # Only a family that fits from nothing can tell which of its kept files still hold.
     kept = None if family.incremental else session.version.kept
     memory = family.memory(session.store.files, kept_level(cohort, session.settings), kept, 1)
-    main, tracker = Lane(MAIN, memory=memory, scored=tracked), Tracker([], None)
     sites = (
         standbys.wanted(session, cohort, [*cohort.statuses]) if standbys.can_replay(session, cohort) else []
     )
     spares = {site: standbys.new_lane(site) for site in sites}
+    lanes = Lanes(Lane(MAIN, memory=memory, scored=tracked), spares, Tracker([], None))
     for number in range(1, plan.rounds + 1):
         cohort.progress("refresh", number - 1, plan.rounds)
-        spec = RoundSpec(number, settings, cohort.sites)
-        entry = run_round(cohort, [main, *spares.values()], spec, "train", everyone=True)
-        if tracked:
-            tracker.note(entry, main.trained())
-        else:
-            cohort.journal.append(entry)
-        if number == plan.rounds or tracker.full:
-            cohort.journal.extend(tracker.measure(cohort))
+        lanes.play(cohort, RoundSpec(number, settings, cohort.sites), everyone=True)
+        if lanes.tracker.full:
+            cohort.journal.extend(lanes.tracker.measure(cohort))
     cohort.progress("refresh", plan.rounds, plan.rounds)
-    for lane in (main, *spares.values()):
-        lane.model = tuned(cohort, lane.trained(), lane.present)
-    return main, spares
+    lanes.finish(cohort)
+    return lanes

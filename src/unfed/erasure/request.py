@@ -64,6 +64,8 @@ class Erasure(Shown):
     """The rows that changed since training, by site. The method leaves them out, unless they were accepted."""
     side_effects: list[str] = field(default_factory=list)
     """All that it changes beside what it erases."""
+    resumed_after: int | None = None
+    """The rounds that a retrain takes from a checkpoint. It replays only the later ones, and `rounds` counts those."""
     request: int | None = None
     """The first of `requests`."""
     requests: list[int] = field(default_factory=list)

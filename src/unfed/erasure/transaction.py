@@ -10,7 +10,14 @@ from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.reentry import spellings
 from unfed.coordinator.session import Session
 from unfed.erasure import categories, purge, queue
-from unfed.erasure.candidate import Candidate, descends, open_context, require_rows, successor
+from unfed.erasure.candidate import (
+    Candidate,
+    checkpoints_left,
+    descends,
+    open_context,
+    require_rows,
+    successor,
+)
 from unfed.erasure.check import Checker
 from unfed.erasure.choice import choose
 from unfed.erasure.context import Context, Method
@@ -47,18 +54,20 @@ def forget(
     if trains:
         require_rows(context)
     unheld = categories.unheld(session, view, statuses)
+    alone = _playing_alone(context, method, options)
     plan = Erasure(
         "planned",
         str(scope),
         method.name,
         method.exact,
         reason,
-        doomed(session, scope, method),
+        doomed(session, context, method),
         intake.people,
         missing_sites=[*accepted.missing] if method.uses_data else [],
         changes=context.cohort.changes if method.uses_data else {},
         side_effects=side_effects(session, context, method, numbers),
-        notes=[*intake.notes, *notes_before(context, method, unheld)],
+        resumed_after=context.rounds_skipped(method) or None,
+        notes=[*intake.notes, *notes_before(context, method, unheld, alone)],
     )
     if options.dry_run:
         return plan
@@ -78,6 +87,7 @@ def forget(
         reason = f"The check stopped {erasure.method}: {'; '.join(erasure.objections)}."
         effects = side_effects(session, context, retrain, numbers)
         plan = replace(plan, method="retrain", exact=True, reason=reason, side_effects=effects)
+        plan = replace(plan, resumed_after=context.rounds_skipped(retrain) or None)
         result, erasure = checker.run(retrain, plan)
         assert result is not None
 
@@ -118,7 +128,7 @@ def _choose(session: Session, name: str, context: Context, requests: Sequence[Re
     """Only training afresh erases data of several kinds at once."""
     scope = context.scope
     if sum(map(bool, (scope.sites, scope.classes, scope.tokens))) == 1 or context.cohort.view.privacy:
-        method, reason = choose(name, context, session.state.training_seconds)
+        method, reason = choose(name, context, session.state)
         return method, reason + (f" It meets all {len(requests):,} requests at once." if requests[1:] else "")
     able = [method for method in (METHODS["refit"], METHODS["retrain"]) if method.lacks(context) is None]
     for method in able:
@@ -127,6 +137,12 @@ def _choose(session: Session, name: str, context: Context, requests: Sequence[Re
     raise RefusedError(
         f"{name} can't erase {scope} at once. These can: {', '.join(method.name for method in able)}."
     )
+
+
+def _playing_alone(context: Context, method: Method, options: ForgetOptions) -> list[str]:
+    """A full audit's references play every round, whatever the method skips."""
+    skipped = 0 if options.audit == "full" else context.rounds_skipped(method)
+    return playing_alone(context.cohort, context.specs[skipped:])
 
 
 def _policies(session: Session, numbers: Sequence[int]) -> list[Policy]:
@@ -155,7 +171,10 @@ def _commit(
         for site, stored in old.standbys.items()
         if site not in context.scope.sites and not descends(stored, context.scope)
     }
-    new = replace(new, standbys=standbys)
+    method = METHODS[erasure.method]
+    new = replace(
+        new, standbys=standbys, checkpoints=checkpoints_left(session, context, method, new.checkpoints)
+    )
     state, purged = session.state, {*old.files} - {*new.files}
     erasure, emptied = replace(erasure, purged=gone(old, purged)), len(emptied_classes(context))
 
@@ -180,7 +199,7 @@ def _commit(
             categories_erased=sum(map(len, (unheld or {}).values())),
             categories_unchecked=unheld is None,
             masked=session.federation.masked or None,
-            played_alone=(outcome.rounds and playing_alone(context.cohort, context.specs)) or None,
+            played_alone=(outcome.rounds and _playing_alone(context, method, options)) or None,
         )
 
     erased = [entry(state.requests[number]) for number in erasure.requests]

@@ -1,17 +1,17 @@
 """What the operator is told before and after an erasure. The receipt's own sentences are in `store/statements.py`."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from unfed.coordinator.session import Session
 from unfed.coordinator.survey import too_small
-from unfed.erasure.candidate import descends, untouched_by
+from unfed.erasure.candidate import checkpoints_left, descends, untouched_by
 from unfed.erasure.categories import Places
 from unfed.erasure.context import Context, Method
 from unfed.erasure.request import Erasure
 from unfed.protocol.messages import SiteStatus
 from unfed.store.events import Scope, Version
 from unfed.store.statements import requests_named, sat_out
-from unfed.training.rounds import founders, playing_alone, sampled_without_consent
+from unfed.training.rounds import founders, sampled_without_consent
 
 
 def gone(version: Version, files: Set[str]) -> list[str]:
@@ -26,16 +26,21 @@ def gone(version: Version, files: Set[str]) -> list[str]:
         )
     if standbys := [site for site, stored in version.standbys.items() if stored.file in files]:
         what.append(f"the standbys for {', '.join(standbys)}")
+    if rounds := [str(one.rounds) for one in version.checkpoints if one.model.file in files]:
+        s = "s" * (len(rounds) > 1)
+        what.append(f"the checkpoint{s} after round{s} {', '.join(rounds)}")
     return what
 
 
-def doomed(session: Session, scope: Scope, method: Method) -> list[str]:
+def doomed(session: Session, context: Context, method: Method) -> list[str]:
     """What the plan expects to purge."""
-    version = session.version
+    version, scope = session.version, context.scope
     promoted = untouched_by(scope, session) if method.name == "standby" else None
     files = {kept.file for kept in version.standbys.values() if descends(kept, scope) and kept != promoted}
     if promoted != version.model:
         files |= {version.model.file, *(version.kept.files if version.kept else ())}
+    left = {one.model.file for one in checkpoints_left(session, context, method)}
+    files |= {one.model.file for one in version.checkpoints} - left
     rows_stay = scope.classes and session.settings.data.multi_label
     at_sites = "record of the erased labels" if rows_stay else "hashes of the erased rows"
     return [*gone(version, files), f"any personal models, and the sites' own {at_sites}"]
@@ -52,11 +57,16 @@ def emptied_classes(context: Context) -> list[str]:
     ]
 
 
-def notes_before(context: Context, method: Method, unheld: Places | None) -> list[str]:
-    """What else follows from the loss of the erased data."""
+def notes_before(context: Context, method: Method, unheld: Places | None, alone: Sequence[str]) -> list[str]:
+    """What else follows from the loss of the erased data. `alone` are the sites that will have no mask."""
     cohort, notes = context.cohort, []
     skipped, sites = founders(context.specs, cohort.sites)
-    if skipped and sites and method.exact and method.uses_data:
+    if resumed := context.rounds_skipped(method):
+        notes.append(
+            f"The retrain resumes from the checkpoint after round {resumed:,}, "
+            f"and replays {len(context.specs) - resumed:,} of the {len(context.specs):,} rounds."
+        )
+    elif skipped and sites and method.exact and method.uses_data:
         notes.append(
             f"No remaining site took part in the first {skipped} round(s). {', '.join(sites)} will play those too."
         )
@@ -67,7 +77,7 @@ def notes_before(context: Context, method: Method, unheld: Places | None) -> lis
         and sampled_without_consent(cohort, context.specs)
     ):
         notes.append("Not every site allows sampling, so the retrain takes every site in each round.")
-    if method.uses_data and (alone := playing_alone(cohort, context.specs)):
+    if method.uses_data and alone:
         notes.append(f"In some rounds only {' or '.join(alone)} is left, and so has no mask.")
     notes += too_small(sorted({*cohort.statuses} - {*cohort.sites, *context.scope.sites}))
     if emptied := emptied_classes(context):

@@ -60,7 +60,7 @@ def steps(state: State) -> list[Step]:
                 text = f"The threshold is now {DecisionRule(**version.decision or {}).origin}."
                 story.append(Step(entry.time, "Changed the decision rule", text, version))
             else:
-                # The checkpoints of one run make one step.
+                # The saves of one run make one step.
                 if story and story[-1].title == "Trained":
                     story.pop()
                 else:

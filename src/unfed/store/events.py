@@ -139,6 +139,8 @@ class Stored:
     sites: Sequence[str]
     residue: Sequence[int]
     """The requests that it met only approximately: it still descends from their data."""
+    trail: str | None = None
+    """A hash of all that its rounds were a function of, if it came from nothing else. See `training/trails.py`."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,19 @@ class Kept:
     files: Sequence[str]
     first_round: int | None = None
     """Where the files are one log, of no use without each other: the round that it starts at."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The model as it stood before a site's first round, with its memory."""
+
+    rounds: int
+    model: Stored
+    kept: Kept | None
+
+    @classmethod
+    def from_body(cls, body: Mapping[str, Any]) -> Self:
+        return cls(body["rounds"], Stored(**body["model"]), body["kept"] and Kept(**body["kept"]))
 
 
 @dataclass(frozen=True)
@@ -165,11 +180,17 @@ class Version(Event, kind="version"):
     format: int = 2
     decision: Mapping[str, float] | None = None
     """The `[decision]` settings that gave its threshold, if the user stated any."""
+    checkpoints: Sequence[Checkpoint] = ()
+
+    @property
+    def memories(self) -> list[Kept]:
+        return [*filter(None, [self.kept, *(one.kept for one in self.checkpoints)])]
 
     @property
     def files(self) -> list[str]:
-        standbys = [standby.file for standby in self.standbys.values()]
-        return [self.model.file, *standbys, *(self.kept.files if self.kept else ())]
+        models = self.model, *self.standbys.values(), *(one.model for one in self.checkpoints)
+        kept = (file for memory in self.memories for file in memory.files)
+        return [*dict.fromkeys([*(stored.file for stored in models), *kept])]
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
@@ -179,6 +200,7 @@ class Version(Event, kind="version"):
             "model": Stored(**body["model"]),
             "standbys": standbys,
             "kept": body["kept"] and Kept(**body["kept"]),
+            "checkpoints": (*map(Checkpoint.from_body, body.get("checkpoints", ())),),
         }
         return super().from_body(body | parts)
 

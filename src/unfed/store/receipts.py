@@ -149,7 +149,8 @@ def _statement(state: State, request: Request) -> dict[str, Any]:
         "done": closing.time,
         "method": {
             name: erasure[name]
-            for name in ("method", "exact", "reason", "rounds", "details", "missing_sites")
+            for name in ("method", "exact", "reason", "rounds", "resumed_after", "details", "missing_sites")
+            if name in erasure
         },
         "model": {
             "before": erasure["model_before"],

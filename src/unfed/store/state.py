@@ -1,5 +1,6 @@
 """A project's state, which is nothing but its ledger read from the start."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
@@ -79,6 +80,8 @@ class PastRound:
     sites: tuple[str, ...]
     silent: tuple[str, ...]
     void: bool = False
+    seconds: float = 0.0
+    """What the model's own part of it took, without its standbys'."""
 
 
 def _share_of_the_model(lanes: Mapping[str, LaneRecord]) -> float:
@@ -97,8 +100,6 @@ class State:
     book: ClassBook = field(default_factory=lambda: ClassBook.of(()))
     rounds: list[PastRound] = field(default_factory=list)
     """Since the last refresh."""
-    training_seconds: float = 0.0
-    """What the model's own rounds took, without its standbys'."""
     version: Version | None = None
     requests: dict[int, Request] = field(default_factory=dict)
     keys: dict[str, str | None] = field(default_factory=dict)
@@ -111,6 +112,8 @@ class State:
     """The members that were missing then."""
     accepted_changes: set[str] = field(default_factory=set)
     """The sites whose data was accepted as changed since then. The earlier rounds saw other rows."""
+    revisions: Counter[str] = field(default_factory=Counter)
+    """By site, how often since the last refresh the rows that it trains on may have been replaced by others."""
     adapted: bool = False
     """Whether the model was adapted to new classes since then."""
     refresh_tokens: dict[str, str] = field(default_factory=dict)
@@ -155,10 +158,11 @@ class State:
             case Acceptance():
                 self.keys |= event.keys or {}
                 self.accepted_changes |= {*event.changed}
+                self.revisions.update(event.changed)
             case Refreshed():
                 self.keys |= event.keys or {}
                 self.refresh_tokens |= dict.fromkeys(event.changed, event.token)
-                self.rounds, self.training_seconds = [], 0.0
+                self.rounds, self.revisions = [], Counter()
                 self._trained_afresh(event.missing_sites)
             case TrainingSettingsSet():
                 self.settings = event.rest
@@ -167,10 +171,10 @@ class State:
                 sites = (
                     tuple(s for s in self.members if s not in event.absent) if event.absent else self.members
                 )
+                silent, seconds = tuple(event.silent or ()), event.seconds * _share_of_the_model(event.lanes)
                 self.rounds.append(
-                    PastRound(event.number, self.settings, sites, tuple(event.silent or ()), bool(event.void))
+                    PastRound(event.number, self.settings, sites, silent, bool(event.void), seconds)
                 )
-                self.training_seconds += event.seconds * _share_of_the_model(event.lanes)
                 if event.afresh:
                     self._trained_afresh(event.absent or ())
             case Version():
@@ -187,6 +191,7 @@ class State:
                 )
             case Copies():
                 self._amend(event.request, copies=(*self.requests[event.request].copies, *event.copies))
+                self.revisions.update(self.members)  # a list that is entered again may bar more people
             case Restore():
                 self.receipts_settled.add(event.head)
                 if self.requests[event.request].status == "pending":
@@ -237,6 +242,14 @@ class State:
         """Since the last refresh."""
         rounds = [past for past in self.events(Round) if past.purpose == "train"]
         return rounds[len(rounds) - len(self.rounds) :]
+
+    def seconds_after(self, rounds: int) -> float:
+        """What the model's own rounds took, but for that many at the start."""
+        return sum(past.seconds for past in self.rounds[rounds:])
+
+    @property
+    def training_seconds(self) -> float:
+        return self.seconds_after(0)
 
     def with_status(self, *statuses: str) -> list[Request]:
         return [request for request in self.requests.values() if request.status in statuses]

@@ -96,6 +96,11 @@ def statements(state: State, request: Request, erasure: dict[str, Any]) -> list[
         said.append("The data of the erased site stays in its own files. unfed never edits those.")
     if (together := len(erasure.get("requests", ()))) > 1:
         said.append(f"One {erasure['method']} met {together:,} requests together.")
+    if rounds := erasure.get("resumed_after"):
+        said.append(
+            f"The retrain resumed from the checkpoint after round {rounds:,}, which owes nothing to the erased "
+            "data. The result is that of a replay from round zero."
+        )
     said += erasure.get("side_effects", ())
     if missing := erasure["missing_sites"]:
         said.append(

@@ -101,4 +101,9 @@ class Store:
             standbys = {site: stored for site, stored in standbys.items() if founders - {site}}
         if kept is not None and len(held := [*filter(files.holds, kept.files)]) < len(kept.files):
             kept = replace(kept, files=held) if kept.first_round is None else None
-        return replace(version, standbys=standbys, kept=kept)
+        checkpoints = tuple(
+            one if one.kept is None or not any(map(files.fault, one.kept.files)) else replace(one, kept=None)
+            for one in version.checkpoints
+            if files.fault(one.model.file) is None
+        )
+        return replace(version, standbys=standbys, kept=kept, checkpoints=checkpoints)

@@ -24,7 +24,9 @@ def adopt(session: Session, cohort: Cohort) -> Cohort:
     elif rule != session.decision:
 
         def retuned(stored: Stored) -> Stored:
-            return session.put(under_rule(session, cohort, stored), stored.sites, stored.residue)
+            return replace(
+                stored, file=session.store.files.put(under_rule(session, cohort, stored).to_bytes())
+            )
 
         standbys = {site: retuned(stored) for site, stored in old.standbys.items()}
         new = replace(old, number=old.number + 1, reason="decision", decision=rule.stated or None)

@@ -40,13 +40,13 @@ def new_lane(site: str) -> Lane:
 
 
 def open_lanes(session: Session, cohort: Cohort, members: Sequence[str]) -> dict[str, Lane]:
-    """Each wanted standby as it was stored, or without a model where it has to start from round zero."""
+    """Each wanted standby as it was stored, or without a model where it has to be replayed."""
     version, lanes = session.state.version, {}
     complete = can_replay(session, cohort)
     for site in wanted(session, cohort, members):
         lanes[site] = lane = new_lane(site)
         if version is not None and (stored := version.standbys.get(site)) is not None:
-            lane.model, lane.sites = session.load(stored), set(stored.sites)
+            lane.take_up(session.load(stored), stored)
         elif version is not None and not complete:
             del lanes[site]
     return lanes

@@ -1,4 +1,4 @@
-"""Measuring the rounds since the last checkpoint, all in one visit to each site."""
+"""Measuring the rounds since the last save, all in one visit to each site."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,23 +1,22 @@
-"""Replay the record from round zero: the same rounds, settings, joins and absences, without the erased data."""
+"""Replay the record without the erased data: the same rounds, settings, joins and absences.
+
+The rounds up to the last checkpoint that such a replay would pass through are not played again.
+"""
 
 from unfed.coordinator.consent import kept_level
 from unfed.coordinator.evaluation import tuned
-from unfed.coordinator.lanes import Lane
 from unfed.erasure.context import Context, Method, Outcome
-from unfed.store.events import MAIN, Kept
-from unfed.training.rounds import replay
+from unfed.store.events import Kept
+from unfed.training.checkpoints import replay_model
 
 
 def retrain(context: Context, kept: Kept | None = None) -> Outcome:
     """`kept` is a memory whose files may be used again, as far as they still hold."""
-    cohort = context.cohort
-    lane = Lane(
-        MAIN,
-        memory=cohort.family.memory(context.files, kept_level(context.cohort, context.settings), kept, 1),
-    )
-    replay(cohort, [lane], context.specs, "refit" if kept else "retrain")
+    cohort, specs = context.cohort, context.specs
+    level, purpose = kept_level(cohort, context.settings), "refit" if kept else "retrain"
+    lane = replay_model(cohort, specs, purpose, context.files, level, context.resumable, kept)
     lane.model = tuned(cohort, lane.trained(), lane.present)
-    return Outcome(lane.model, len(context.specs), lane.details, lane)
+    return Outcome(lane.model, len(specs) - context.rounds_skipped(METHOD), lane.details, lane)
 
 
 METHOD = Method("retrain", retrain, ("site", "class", "people"), exact=True, works_on=None)
