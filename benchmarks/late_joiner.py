@@ -49,15 +49,8 @@ def late_joiner() -> None:
                 runs["checkpoint"].append(join_and_leave(folder / "project", *joiner))
         for start, results in runs.items():
             joining, leaving, how, ends = zip(*results, strict=True)
-            rows.append(
-                [
-                    "on" if standbys else "off",
-                    start,
-                    f"{median(joining):.2f}",
-                    f"{median(leaving):.2f}",
-                    how[0],
-                ]
-            )
+            seconds = f"{median(joining):.2f}", f"{median(leaving):.2f}"
+            rows.append(["on" if standbys else "off", start, *seconds, how[0]])
             models |= {*ends}
     table(
         f"Seconds, median of {REPEATS}. The bank joins after round {BEFORE} of {BEFORE + AFTER}.",
