@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unfed.deploy.kit import Address, Record
 from unfed.errors import InputError
+from unfed.runtime import durable
 
 
 class Roll(Record):
@@ -59,7 +60,7 @@ class Home:
         return self.folder / "requests" / f"{site}.csr"
 
     def exists(self) -> bool:
-        return (self.folder / "roll.json").exists()
+        return durable.exists(self.folder / "roll.json")
 
     def roll(self) -> Roll:
         if not self.exists():

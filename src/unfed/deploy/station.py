@@ -9,21 +9,16 @@ from contextlib import suppress
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
-
-from pydantic import Field, ValidationError, field_validator
+from typing import TYPE_CHECKING, Any
 
 from unfed.config import file as config_file
-from unfed.config.budget import Epsilon
 from unfed.config.migration import migrate
-from unfed.config.permissions import Permission, implied
-from unfed.config.settings import IMPORT_PATH, AuditSettings, Count, Device
-from unfed.deploy import signing
-from unfed.deploy.kit import Kit, Record, check_name
+from unfed.deploy.identity import Identity
+from unfed.deploy.kit import Kit
+from unfed.deploy.policy import Policy, amended
 from unfed.deploy.reports import Report
-from unfed.errors import InputError, RefusedError, UnfedError, unknown
-from unfed.runtime.durable import write_durably
+from unfed.errors import InputError, RefusedError, UnfedError
+from unfed.runtime.durable import exists
 from unfed.site.masks.peers import Peers
 from unfed.site.state.approvals import Approvals, Change
 from unfed.site.state.folder import SiteFolder
@@ -34,45 +29,6 @@ if TYPE_CHECKING:
 
     from unfed.site.gate import Gate
     from unfed.site.state.site_state import SiteState
-
-
-class Policy(Record):
-    """What the site's operator has decided. No task can change it."""
-
-    data: Path
-    label: str | tuple[str, ...] | None = None
-    id: str | None = None
-    min_group: Count = AuditSettings().min_group
-    standbys: bool = False
-    allow: tuple[Permission, ...] = ()
-    """What else may undo its masks."""
-    statistics: bool = False
-    require_approval: bool = False
-    max_epsilon: Epsilon | None = None
-    model: Annotated[str, Field(pattern=f"^{IMPORT_PATH.pattern}$")] | None = None
-    encoders: tuple[str, ...] = ()
-    device: Device = "auto"
-    proxy: str = ""
-
-    @property
-    def allows(self) -> frozenset[Permission]:
-        return frozenset([*self.allow, *[Permission.STANDBYS] * self.standbys])
-
-    @field_validator("proxy")
-    @classmethod
-    def _is_http_proxy(cls, proxy: str) -> str:
-        url = urlsplit(proxy)
-        if proxy and not (url.scheme == "http" and url.hostname and url.port):
-            raise ValueError("write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
-        return proxy
-
-
-class PendingKey(Record):
-    """A key that the site has made, until a kit comes back for it."""
-
-    name: str
-    key: Annotated[str, Field(repr=False)]
-    request: str
 
 
 def log_entries(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
@@ -94,21 +50,14 @@ class Station:
         self.folder = folder = Path(folder).expanduser().absolute()
         self.workspace, self.erased = folder / "flare", folder / "erased"
         self.lock, self.socket = folder / "site.lock", folder / "worker.socket"
-        self._pending_key, self._approvals = folder / "request.key", Approvals(folder / "state")
-        self._kit, self._policy, self.log_file = (
-            folder / "site.kit",
-            folder / "site.json",
-            folder / "log.jsonl",
-        )
+        self._policy, self.log_file = folder / "site.json", folder / "log.jsonl"
+        self._identity, self._state_folder = Identity(folder), folder / "state"
+        self._approvals = Approvals(self._state_folder)
 
     @property
     def kit(self) -> Kit:
         """The site's TLS identity and the server's address."""
-        if not self._kit.exists():
-            raise InputError(
-                f"{self.folder} is no site's folder yet. Run `unfed deploy site` with --kit and --data."
-            )
-        return Kit.load(self._kit)
+        return self._identity.kit()
 
     @property
     def policy(self) -> Policy:
@@ -131,16 +80,8 @@ class Station:
             InputError: The name is not valid.
             RefusedError: The folder is another site's.
         """
-        check_name(name)
-        if self._kit.exists() and self.kit.name != name:
-            raise RefusedError(f"{self.folder} is the folder of site {self.kit.name}. Use a new folder.")
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        pending = PendingKey.load(self._pending_key) if self._pending_key.exists() else None
-        if pending is None or pending.name != name:
-            key, request = signing.new_request(name, self.folder)
-            (pending := PendingKey(name=name, key=key, request=request)).save(self._pending_key)
-        write_durably(path := self.folder / f"{name}.csr", pending.request.encode(), 0o644)
-        return {"request": path, "key": signing.fingerprint(pending.key)}
+        path, key = self._identity.request(name)
+        return {"request": path, "key": key}
 
     def configure(
         self,
@@ -168,46 +109,11 @@ class Station:
             InputError: The kit or the data is missing, or a choice is not valid.
             RefusedError: The kit is for another site, consortium or key than this folder's.
         """
-        new = self.kit if kit is None else Kit.load(kit)
-        old = self.kit if self._kit.exists() else new
-        if (new.address.consortium, new.name) != (old.address.consortium, old.name):
-            raise RefusedError(
-                f"{kit} is for another site or consortium than {self.folder}. Use a new folder."
-            )
-        if kit is not None and not (new.key and self._takes_a_key()):
-            new = self._with_own_key(new, kit)
-        chosen = self.policy.model_dump() if self._policy.exists() else {}
-        chosen |= {name: value for name, value in choices.items() if value is not None}
-        for name in {*allow, *disallow} - {*Permission}:
-            raise unknown("permission", name, [*map(str, Permission)])
-        if both := {*allow} & {*disallow}:
-            raise InputError(f"{both.pop()} can't be both allowed and disallowed.")
-        allowed = {*chosen.get("allow", ()), *allow} - {*disallow}
-        if Permission.STANDBYS in {*allow, *disallow}:
-            chosen["standbys"] = Permission.STANDBYS in allowed
-        chosen["allow"] = sorted(allowed - {Permission.STANDBYS})
-        if Permission.PLAIN in allowed and (kept := {*disallow} & implied([Permission.PLAIN])):
-            raise InputError(f"While plain is allowed, so is {kept.pop()}. Disallow plain too.")
-        if choices.get("encoders") is not None:
-            from unfed.encoders.pins import as_source
-
-            chosen["encoders"] = [as_source(name) for name in choices["encoders"] if name]
-        if "data" not in chosen:
-            raise InputError("Say where this site's data is: --data PATH.")
-        try:
-            policy = Policy.model_validate(chosen | {"data": Path(chosen["data"]).expanduser().absolute()})
-        except ValidationError as error:
-            fault = error.errors()[0]
-            given = "That" if fault["loc"][0] == "proxy" else repr(fault["input"])  # it may hold a password
-            raise InputError(f"{given} won't do as {fault['loc'][0]}: {fault['msg']}.") from None
-        if choices.get("data") is not None and not policy.data.exists():
-            raise InputError(f"There is no data at {policy.data}.")
+        new = self.kit if kit is None else self._identity.completed(kit)
+        policy = amended(self.policy if exists(self._policy) else None, choices, allow, disallow)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         policy.save(self._policy)
-        new.save(self._kit)
-        if self._pending_key.exists() and PendingKey.load(self._pending_key).key == new.key:
-            self._pending_key.unlink()
-            (self.folder / f"{new.name}.csr").unlink(missing_ok=True)
+        self._identity.keep(new)
 
     def asked(self) -> list[Change]:
         """Look up what waits for the operator's approval.
@@ -215,7 +121,7 @@ class Station:
         Returns:
             Each setting that the coordinator has asked for and that is not approved, beside its approved value.
         """
-        self.kit  # noqa: B018  refuses a folder that is no site's
+        self._require_site()
         return self._approvals.changes(self._approvals.asked())
 
     def approve(self, confirm: Callable[[list[Change]], bool] = lambda _: True) -> list[Change]:
@@ -230,7 +136,7 @@ class Station:
         Raises:
             RefusedError: `confirm` said no.
         """
-        self.kit  # noqa: B018  refuses a folder that is no site's
+        self._require_site()
         if changes := self._approvals.changes(study := self._approvals.asked()):
             if not confirm(changes):
                 raise RefusedError("Nothing was approved.")
@@ -239,7 +145,7 @@ class Station:
 
     def withdraw_approval(self) -> None:
         """Take back every approval, from the coordinator's next command on."""
-        self.kit  # noqa: B018  refuses a folder that is no site's
+        self._require_site()
         self._approvals.withdraw()
 
     def report(self) -> Report:
@@ -250,7 +156,7 @@ class Station:
         """
         waiting, asked = 0, False
         with suppress(UnfedError, OSError):
-            waiting = len(Lists("", SiteFolder(self.folder / "state")).waiting())
+            waiting = len(Lists("", SiteFolder(self._state_folder)).waiting())
             asked = self.policy.require_approval and bool(self._approvals.asked())
         return Report(waiting_people=waiting, awaits_approval=asked)
 
@@ -267,8 +173,8 @@ class Station:
         Raises:
             InputError: This site knows no key of `new_key`.
         """
-        self.kit  # noqa: B018  refuses a folder that is no site's
-        peers = Peers(SiteFolder(self.folder / "state"))
+        self._require_site()
+        peers = Peers(SiteFolder(self._state_folder))
         if new_key is not None:
             peers.expect_new_key(new_key)
         members = {site: peers.keys.get(site) for site in peers.members}
@@ -287,7 +193,7 @@ class Station:
         setup = SiteSetup(
             self.kit.name,
             policy.data,
-            self.folder / "state",
+            self._state_folder,
             policy.device,
             own_model=policy.model,
             encoders=policy.encoders,
@@ -308,7 +214,7 @@ class Station:
         Returns:
             What the site was asked and what it sent, oldest first.
         """
-        self.kit  # noqa: B018  refuses a folder that is no site's
+        self._require_site()
         return [*log_entries(self.log_file.read_bytes().splitlines())] if self.log_file.exists() else []
 
     def public_key(self) -> str | None:
@@ -404,28 +310,10 @@ class Station:
         write_csv(frame, out)
         return frame
 
-    def _takes_a_key(self) -> bool:
-        """Whether a kit may bring its key: on one machine, or as a first kit from release 0.1."""
-        return not self._pending_key.exists() and (not self._kit.exists() or self.kit.address.on_one_machine)
-
-    def _with_own_key(self, kit: Kit, path: Path | None) -> Kit:
-        keys = [PendingKey.load(self._pending_key).key] if self._pending_key.exists() else []
-        keys += [self.kit.key] if self._kit.exists() else []
-        wanted = signing.fingerprint(kit.certificate)
-        for key in keys:
-            if signing.fingerprint(key) == wanted:
-                return kit.model_copy(update={"key": key})
-        own = (
-            f"the key in {self.folder} has {signing.fingerprint(keys[0])}"
-            if keys
-            else f"{self.folder} has none"
-        )
-        raise RefusedError(
-            f"{path} is site {kit.name}'s kit for the key with the fingerprint {wanted}, and {own}. Use the folder "
-            "in which `unfed deploy request` was run, or ask the coordinator which request was signed."
-        )
+    def _require_site(self) -> None:
+        self._identity.kit()
 
     def _state(self) -> SiteState:
         from unfed.site.state.site_state import SiteState
 
-        return SiteState(self.kit.name, self.folder / "state")
+        return SiteState(self.kit.name, self._state_folder)
