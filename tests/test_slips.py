@@ -40,6 +40,14 @@ def test_a_mapping_added_after_init_leaves_no_empty_class(tmp_path):
     assert made.train().threshold is not None
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    made = trained(tmp_path / "p", training__rounds=1)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    predicted = made.predict("~/p-data/a.csv", out="~/predicted.csv")
+    assert pl.read_csv(tmp_path / "predicted.csv")["prediction"].equals(predicted["prediction"])
+
+
 def test_predictions_replace_only_predictions(tmp_path):
     made, notes = trained(tmp_path / "p"), tmp_path / "notes.csv"
     notes.write_text("a,b\n1,2\n")

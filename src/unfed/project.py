@@ -6,7 +6,6 @@ PyTorch takes a second to import, so whatever needs it is imported where it is u
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
     from unfed.api.founding import Understood
     from unfed.api.opening import MakeEngine, Opener
-    from unfed.api.tracing import ModelUsed
+    from unfed.api.predicting import ModelUsed
     from unfed.config.settings import Settings
     from unfed.coordinator.session import Session
     from unfed.data.records import Source
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from unfed.erasure.repair import Repair
     from unfed.erasure.request import Erasure
     from unfed.export.bundle import Export
-    from unfed.families.explanations import Explainer
     from unfed.models.model import Model
     from unfed.report.page import Report
     from unfed.runtime.tensors import Array
@@ -138,19 +136,7 @@ class Project:
             raise InputError('Give each site a name: sites={"north": "north.csv", "south": "south.csv"}.')
         project = cls.__new__(cls)
         project._attach(folder, arguments.in_memory({**sites, TEST_SITE: test}), engine, progress)
-        labels = arguments.names(label or ())
-        given = {
-            "data.label": labels[0] if len(labels) == 1 else None,
-            "data.label_columns": labels if len(labels) > 1 else None,
-            "data.id": id,
-            "data.inputs": arguments.names(inputs) or None,
-            "data.positive": None if positive is None else str(positive),
-        }
-        columns = {
-            key: value
-            for key, value in (given | {"data.exclude": arguments.names(exclude) or None}).items()
-            if value is not None
-        }
+        columns = arguments.columns(label, id, inputs, exclude, positive)
         project.understood = create(project._opener, sites, test, columns | dict(settings or {}))
         return project
 
@@ -459,13 +445,13 @@ class Project:
         from unfed.erasure.compare import compare
         from unfed.erasure.scope import to_rehearse
 
-        accept = Accept(accept_changed, accept_missing)
+        accept, figure = Accept(accept_changed, accept_missing), arguments.local(gradcam)
         with self._query(settings, arguments.id_list(ids, waiting)) as session:
             listed = ids is not None or waiting
             scope = to_rehearse(
                 session, arguments.names(sites), arguments.names(classes), listed, arguments.names(at)
             )
-            images = None if gradcam is None else self._opener.test_images(session.settings, Path(gradcam))
+            images = None if figure is None else self._opener.test_images(session.settings, figure)
             comparison = compare(
                 session,
                 scope,
@@ -474,10 +460,10 @@ class Project:
                 arguments.seeds(seeds),
                 accept,
             )
-            if gradcam is not None and images is not None:
+            if figure is not None and images is not None:
                 from unfed.report.gradcam import draw
 
-                draw(session, scope, comparison.models, images, Path(gradcam))
+                draw(session, scope, comparison.models, images, figure)
             return comparison
 
     def compare_classes(self, **options: Any) -> Comparison:
@@ -563,33 +549,22 @@ class Project:
             InputError: The data does not fit the schema, or `out` would overwrite other data.
             RefusedError: As for `model`, or the model does not yet follow `[decision]` in `unfed.toml`.
         """
-        from unfed.api.tracing import model_used
-        from unfed.data.write import check_replaceable, write_csv
-        from unfed.prediction import predict
-        from unfed.training.decision import require_adopted
+        from unfed.api.predicting import predict
 
         model, version = self._current(site)
-        source = Path(data) if isinstance(data, str | os.PathLike) else data
-        with self._opener.settings() as settings:
-            require_adopted(settings.decision, version)
-            if out is not None:
-                self._opener.refuse_to_overwrite(settings, Path(out), source)
-                check_replaceable(Path(out))
-            explainer = self._explainer(settings, model) if reasons else None
-            frame = predict(
-                settings,
-                model,
-                source,
-                note,
-                accept_missing=accept_missing,
-                site=site,
-                reasons=reasons,
-                explainer=explainer,
-            )
-        used(deciding := model_used(version, None if site is None else model))
-        frame = deciding.stamp(frame) if trace else frame
-        if out is not None:
-            write_csv(frame, Path(out))
+        frame, deciding = predict(
+            self._opener,
+            model,
+            version,
+            arguments.local(data),
+            site,
+            arguments.local(out),
+            note,
+            accept_missing=accept_missing,
+            reasons=reasons,
+            trace=trace,
+        )
+        used(deciding)
         return frame
 
     def contributions(
@@ -615,14 +590,12 @@ class Project:
             InputError: The data does not fit the schema, or the model is of another kind.
             RefusedError: As for `model`.
         """
-        from unfed.prediction import contributions
+        from unfed.api.predicting import contributions
 
-        model, source = self.model(site), Path(data) if isinstance(data, str | os.PathLike) else data
-        with self._opener.settings() as settings:
-            explainer = self._explainer(settings, model)
-            return contributions(
-                settings, model, source, note, explainer, of, site=site, accept_missing=accept_missing
-            )
+        model, version = self._current(site)
+        return contributions(
+            self._opener, model, version, arguments.local(data), site, of, note, accept_missing=accept_missing
+        )
 
     def features(self, data: PathLike | Source) -> Array:
         """Encode the images and texts of some records, as an exported model takes them.
@@ -639,7 +612,7 @@ class Project:
         from unfed.encoders.joining import features_of
 
         with self._opener.settings() as settings:
-            return features_of(Path(data) if isinstance(data, str | os.PathLike) else data, settings)
+            return features_of(arguments.local(data), settings)
 
     def evaluate(
         self, data: PathLike | Source | None = None, *, by: Names = (), settings: Overrides = None
@@ -661,7 +634,7 @@ class Project:
         from unfed.api.evaluating import labelled_file
         from unfed.validation.run import evaluate
 
-        source = arguments.path(data) if isinstance(data, str | os.PathLike) else data
+        source = arguments.local(data)
         with self._query(settings) as session, labelled_file(self._opener, session, source) as file:
             return evaluate(session, arguments.names(by), file)
 
@@ -695,7 +668,7 @@ class Project:
 
         if isinstance(comparisons, str) or not isinstance(comparisons, Sequence):
             comparisons = [comparisons]
-        given = [Path(one) if isinstance(one, str | os.PathLike) else one for one in comparisons]
+        given = [arguments.local(one) for one in comparisons]
         with self._query() as session:
             images, path = self._opener.setup(session.settings, TEST_SITE).source, arguments.path(out)
             path, columns = path or self.folder / "report.html", arguments.names(by)
@@ -759,7 +732,12 @@ class Project:
         Raises:
             InputError: A given receipt or key can't be read.
         """
-        given = self._store, [Path(receipt) for receipt in receipts], arguments.path(key), self._site_faults
+        given = (
+            self._store,
+            [Path(one).expanduser() for one in receipts],
+            arguments.path(key),
+            self._site_faults,
+        )
         # Checked first: finishing a purge would write over the very place where a ledger was cut short.
         if (verification := verify(*given)).ok and verification.purge_pending:
             self._state()
@@ -781,13 +759,6 @@ class Project:
         from unfed.api.opening import Opener
 
         return Opener(self.folder, self._sources, self._engine, self._progress)
-
-    def _explainer(self, settings: Settings, model: Model) -> Explainer:
-        from unfed.families.base import family_of
-
-        version = self._store.read().version
-        kept = version.kept if version else None
-        return family_of(settings.model, settings.data).explainer(model, self._store.files, kept)
 
     def _current(self, site: str | None) -> tuple[Model, Version]:
         while True:

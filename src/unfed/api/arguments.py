@@ -37,6 +37,27 @@ def path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given).expanduser().absolute()
 
 
+def local[T](given: PathLike | T) -> Path | T:
+    """A path as a `Path`, with ~ for the user's home. Anything else, such as a frame, stays as it is."""
+    return Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
+
+
+def columns(
+    label: Names | None, id: str | None, inputs: Names, exclude: Names, positive: str | None
+) -> dict[str, Any]:
+    """The settings that those arguments of `init` stand for."""
+    labels = [] if label is None else [name for name in names(label) if name]
+    settings = {
+        "data.label": labels[0] if len(labels) == 1 else None,
+        "data.label_columns": labels if len(labels) > 1 else None,
+        "data.id": id,
+        "data.inputs": names(inputs) or None,
+        "data.positive": None if positive is None else str(positive),
+        "data.exclude": names(exclude) or None,
+    }
+    return {key: value for key, value in settings.items() if value is not None}
+
+
 def id_list(ids: Ids, waiting: bool) -> Path | tuple[Any, ...] | None:
     if ids is not None and waiting:
         raise InputError("Give one of --ids and --waiting.")

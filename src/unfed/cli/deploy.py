@@ -15,10 +15,11 @@ from unfed.cli import options, station
 from unfed.cli.command import command
 from unfed.cli.options import Folder, Id, Positive
 from unfed.cli.preparing import show_understood
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.deploy import require_nvflare
 from unfed.errors import RefusedError
 from unfed.project import Project
+from unfed.runtime.words import count
 
 if TYPE_CHECKING:
     from unfed.deploy.coordinator import Deployment, Signed, Status

@@ -11,9 +11,10 @@ from typer import Argument, Option
 from unfed.cli import options
 from unfed.cli.command import command
 from unfed.cli.options import Folder, Set
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.cli.training import MOST_SITES_SHOWN
 from unfed.project import Project
+from unfed.runtime.words import count
 
 if TYPE_CHECKING:
     from unfed.validation.results import Evaluated, Measures, Performance, Stability

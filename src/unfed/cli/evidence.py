@@ -11,10 +11,11 @@ from typer import Argument, Option
 from unfed.cli.command import command
 from unfed.cli.options import Folder
 from unfed.cli.requests import show_queue
-from unfed.cli.terminal import Terminal, count, timestamp
+from unfed.cli.terminal import Terminal, timestamp
 from unfed.config.budget import Spending
 from unfed.errors import InputError
 from unfed.project import Project
+from unfed.runtime.words import count
 from unfed.store.events import Round, Scope
 from unfed.store.verification import Verification, verify_receipt
 from unfed.training.absence import absences

@@ -12,9 +12,10 @@ from typer import Argument, Option
 from unfed.cli import options
 from unfed.cli.command import command
 from unfed.cli.options import Folder, Id, Label, NewSites, Positive
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.errors import InputError
 from unfed.project import Project
+from unfed.runtime.words import count, first_few
 
 if TYPE_CHECKING:
     from unfed.api.founding import Understood
@@ -133,7 +134,7 @@ def show_understood(screen: Terminal, understood: Understood) -> None:
         ("Often missing", schema.often_missing),
     ):
         if names:
-            screen.say(f"{what} ({len(names)}): {', '.join(names[:30])}{', …' if len(names) > 30 else ''}")
+            screen.say(f"{what} ({len(names)}): {first_few(names, 30)}")
     for column, reason in understood.left_out.items():
         screen.say(f"Left out {column}: {reason}")
     screen.notes(understood.notes)

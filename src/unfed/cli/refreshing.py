@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from unfed.cli import options, results
 from unfed.cli.command import command
 from unfed.cli.options import AcceptMissing, DryRun, Folder, Set, Yes
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.project import Project
+from unfed.runtime.words import count
 from unfed.store.flips import flips_in_words
 
 if TYPE_CHECKING:

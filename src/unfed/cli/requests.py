@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unfed.cli import results
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
+from unfed.runtime.words import count
 from unfed.store.due import Due
 from unfed.store.statements import requests_named
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.cli.training import MOST_SITES_SHOWN, cells, headings
+from unfed.runtime.words import count
 from unfed.store.flips import flips_in_words
 
 if TYPE_CHECKING:

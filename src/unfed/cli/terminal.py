@@ -169,10 +169,6 @@ def timestamp(entry: dict[str, Any]) -> str:
     return str(entry["time"][:19].replace("T", " "))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _formatted(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -10,13 +10,14 @@ from typer import Option
 from unfed.cli import options
 from unfed.cli.command import command
 from unfed.cli.options import AcceptChanged, AcceptMissing, Folder, Inputs, Predictions, Set
-from unfed.cli.terminal import Terminal, count
+from unfed.cli.terminal import Terminal
 from unfed.project import Project
+from unfed.runtime.words import count
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from unfed.api.tracing import ModelUsed
+    from unfed.api.predicting import ModelUsed
     from unfed.targets.metrics import Figures
     from unfed.training.run import Trained
 

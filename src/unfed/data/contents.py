@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from unfed.data.parsing.labels import NO_VALUE
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 from unfed.runtime.durable import exists
-from unfed.runtime.threads import cores, in_threads
+from unfed.runtime.threads import in_batches
 
 _FILES_AT_ONCE = 64
 
@@ -79,6 +78,4 @@ def _of_files(files: ImageFiles) -> list[bytes]:
         except OSError as error:  # its own message has the file's name, which may be a patient's
             raise InputError(f"{files.place(at)} cannot be read: {error.strerror}.") from error
 
-    positions = range(len(files))
-    batches = (positions[start : start + _FILES_AT_ONCE] for start in positions[::_FILES_AT_ONCE])
-    return [*chain.from_iterable(in_threads(lambda batch: [*map(one, batch)], batches, cores()))]
+    return in_batches(one, range(len(files)), _FILES_AT_ONCE)

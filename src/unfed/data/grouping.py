@@ -16,10 +16,10 @@ from unfed.data.parsing.names import column_key
 from unfed.data.parsing.numbers import read_numbers
 from unfed.data.readers.table import Table
 from unfed.data.schema.columns import judge
+from unfed.data.schema.profile import LONGEST_VALUE
 from unfed.data.schema.profiling import people_of, profile_columns
 
 _MOST_SINGLE_NUMBERS = 20
-_LONGEST_VALUE = 60
 BLANK = -1
 
 
@@ -82,7 +82,7 @@ def _categories(column: pl.Series, agreed: str, schema: Schema) -> tuple[tuple[s
     code_of = category_coder(agreed, schema) if known else lambda cell: BLANK
     blanks = NO_VALUE | set(map(label_key, schema.missing))
     named = {
-        cell: known[code] if (code := code_of(cell)) >= 0 else cell.strip()[:_LONGEST_VALUE]
+        cell: known[code] if (code := code_of(cell)) >= 0 else cell.strip()[:LONGEST_VALUE]
         for cell in cells.cells
         if code_of(cell) >= 0 or label_key(cell) not in blanks
     }

@@ -1,7 +1,6 @@
 """The rows that a site's file itself sets aside as its holdout: by a mark, or by their date."""
 
 from collections.abc import Mapping
-from datetime import date
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from unfed.config.schema import Schema
 from unfed.data.parsing.cells import spellings
 from unfed.data.parsing.conventions import DATE_ORDER, parse
-from unfed.data.parsing.dates import read_dates
+from unfed.data.parsing.dates import EPOCH, read_dates
 from unfed.data.parsing.labels import NO, NO_VALUE, YES, label_key
 from unfed.data.parsing.names import column_key
 from unfed.data.readers.table import Table
@@ -69,7 +68,7 @@ def held_out(table: Table | None, schema: Schema) -> NDArray[np.bool_] | None:
     [days] = parse(DATE_ORDER, [read_dates(table, column, schema)], schema.date_order)
     # A row of unknown date may lie after the cut, and training on it would flatter the model.
     table.refuse(column, ~days.is_finite().fill_null(False), "data.holdout_after needs a date in every row.")
-    return (days.floor() > (schema.holdout_after - date(1970, 1, 1)).days).to_numpy()
+    return (days.floor() > (schema.holdout_after - EPOCH).days).to_numpy()
 
 
 def _marked(table: Table, name: str) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ from unfed.coordinator.site_state import catch_up
 from unfed.erasure import entries
 from unfed.erasure.people import NOBODY_WAITS, People, count_repeats, find_people, makes_exact
 from unfed.erasure.request import ForgetOptions
-from unfed.erasure.scope import named, together
+from unfed.erasure.scope import AT_NEEDS_IDS, named, together
 from unfed.errors import InputError, RefusedError
 from unfed.store.events import Scope
 from unfed.store.ledger import now
@@ -38,7 +38,7 @@ class Order:
                 "and its operator says if it is given in advance."
             )
         if self.at and not self.ids:
-            raise InputError("--at says whose people --ids lists. To erase a whole site, use --site.")
+            raise InputError(AT_NEEDS_IDS)
         if self.in_advance and not self.ids:
             raise InputError("--in-advance goes with --ids.")
 

@@ -9,6 +9,8 @@ from unfed.erasure.people import find_people
 from unfed.errors import InputError, RefusedError, unknown
 from unfed.store.events import Scope
 
+AT_NEEDS_IDS = "--at says whose people --ids lists. To erase a whole site, use --site."
+
 
 @dataclass(frozen=True)
 class _Joint(Scope):
@@ -43,7 +45,7 @@ def to_rehearse(
     if sum(map(bool, (sites, classes, ids))) != 1:
         raise InputError("Say what to erase with one of --site, --class and --ids.")
     if at and not ids:
-        raise InputError("--at says whose people --ids lists. To erase a whole site, use --site.")
+        raise InputError(AT_NEEDS_IDS)
     session.version  # noqa: B018  refuses where nothing is trained yet
     if not ids:
         return named(session, sites, classes)

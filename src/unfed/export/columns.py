@@ -10,12 +10,11 @@ from numpy.typing import DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from unfed.config.schema import COLUMNS, Schema
-from unfed.data.parsing.labels import label_key
+from unfed.data.parsing.labels import NO, YES, label_key
 from unfed.data.parsing.numbers import missing_codes
 from unfed.data.read import read
 
 _ML, _ML_OPSET = "ai.onnx.ml", 2
-_YES_OR_NO = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0")
 
 
 def add_columns(exported: onnx.ModelProto, schema: Schema) -> None:
@@ -70,7 +69,7 @@ def _spellings(schema: Schema, name: str) -> dict[str, int]:
     `predict`'s own reader says what each stands for, so the two can't disagree.
     """
     categories = schema.categories[name]
-    words = {*categories, *map(label_key, categories), *_YES_OR_NO}
+    words = {*categories, *map(label_key, categories), *YES, *NO}
     words |= {f"{word}.0" for word in words if word.removeprefix("-").isdigit()}
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     spellings = sorted({case(word) for word in words for case in cases})

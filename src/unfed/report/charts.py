@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from unfed.report.style import BLUE, CLASS_COLOURS, GREY, INK, MUTED, ORANGE, rendered, short, styled
-from unfed.report.words import count
+from unfed.report.style import BLUE, CLASS_COLOURS, GREY, INK, MUTED, ORANGE, short, styled, svg
+from unfed.runtime.words import count
 from unfed.training.tracking import History
 
 _SHARED_MODEL_ON = {
@@ -47,7 +47,7 @@ def training(history: History, marks: Mapping[int, str], narrow: bool) -> bytes:
         column[-1].xaxis.set_major_locator(
             MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
         )
-        return _svg(column[0])
+        return svg(column[0])
 
 
 def _shared_model(axes: Axes, history: History, narrow: bool) -> None:
@@ -118,7 +118,7 @@ def audit(test: Mapping[str, Any]) -> bytes:
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
-        return _svg(axes)
+        return svg(axes)
 
 
 def _mark(axes: Axes, marks: Mapping[int, str]) -> None:
@@ -136,8 +136,3 @@ def _mark(axes: Axes, marks: Mapping[int, str]) -> None:
                 size=8,
                 in_layout=False,
             )
-
-
-def _svg(axes: Axes) -> bytes:
-    assert isinstance(axes.figure, Figure)
-    return rendered(axes.figure, "svg")

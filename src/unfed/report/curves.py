@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unfed.report.style import CLASS_COLOURS, GREY, rendered, styled
+from unfed.report.style import CLASS_COLOURS, GREY, styled, svg
 from unfed.validation.results import Evaluated
 
 
@@ -22,7 +22,7 @@ def roc(result: Evaluated) -> bytes:
             axes.plot([0, *(1 - share for share in curve.specificity)], [0, *curve.sensitivity], color=colour)
             if own.specificity is not None:
                 _decision(axes, 1 - own.specificity, own.sensitivity, colour)
-        return _svg(axes)
+        return svg(axes)
 
 
 def precision_recall(result: Evaluated) -> bytes:
@@ -36,7 +36,7 @@ def precision_recall(result: Evaluated) -> bytes:
                 [0, *curve.sensitivity], [curve.ppv[0], *curve.ppv], color=colour, drawstyle="steps-pre"
             )
             _decision(axes, own.sensitivity, own.ppv, colour)
-        return _svg(axes)
+        return svg(axes)
 
 
 def calibration(result: Evaluated) -> bytes:
@@ -51,7 +51,7 @@ def calibration(result: Evaluated) -> bytes:
             reach = max(reach, *given, *true)
         reach = min(1, 1.1 * reach) or 1
         axes.set(xlim=(-0.02 * reach, 1.02 * reach), ylim=(-0.02 * reach, 1.02 * reach))
-        return _svg(axes)
+        return svg(axes)
 
 
 def _square(across: str, up: str) -> Axes:
@@ -69,8 +69,3 @@ def _guide(axes: Axes, across: list[float], up: list[float]) -> None:
 def _decision(axes: Axes, across: float | None, up: float | None, colour: str) -> None:
     if across is not None and up is not None:
         axes.plot(across, up, "o", color=colour, markersize=7, markeredgecolor="white", zorder=3)
-
-
-def _svg(axes: Axes) -> bytes:
-    assert isinstance(axes.figure, Figure)
-    return rendered(axes.figure, "svg")

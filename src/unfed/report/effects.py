@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from unfed.families.explanations import Axis, Effect
-from unfed.report.style import CLASS_COLOURS, GREY, rendered, short, styled
+from unfed.report.style import CLASS_COLOURS, GREY, short, styled, svg
 from unfed.runtime.tensors import Array
 
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -24,8 +24,7 @@ _BESIDE = 1.17
 def effect(column: Effect, reach: float) -> bytes:
     """One column. A number's axis is stretched where the rows lie, so that no rare extreme takes it over."""
     with styled():
-        figure = Figure((2.75, 1.9), layout="constrained")
-        axes = figure.add_subplot()
+        axes = Figure((2.75, 1.9), layout="constrained").add_subplot()
         axes.axhline(0, color=GREY, linewidth=0.8)
         if isinstance(column.axis, Axis):
             _numbers(axes, column, column.axis)
@@ -35,7 +34,7 @@ def effect(column: Effect, reach: float) -> bytes:
         axes.yaxis.set_major_locator(MaxNLocator(4, symmetric=True))
         axes.tick_params(labelsize=8)
         axes.grid(axis="y")
-        return rendered(figure, "svg")
+        return svg(axes)
 
 
 def _categories(axes: Axes, column: Effect, names: Sequence[str]) -> None:

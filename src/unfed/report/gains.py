@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from unfed.coordinator.cohort import Cohort
 from unfed.coordinator.evaluation import evaluate
 from unfed.coordinator.private import refuse_if_private
 from unfed.coordinator.session import Session
@@ -33,13 +34,18 @@ class Gains:
     changed: list[str]
 
 
-def measure(session: Session) -> Gains:
+def trial_cohort(session: Session) -> Cohort:
+    """The members, for training models only to set them beside today's."""
     refuse_if_private(session, "Training alone")
-    cohort, version = members(session), session.version
-    if not cohort.sites:
+    if not (cohort := members(session)).sites:
         raise RefusedError("No site's data can be read now.")
     if cohort.incomplete:
         raise RefusedError("A member's data can't be read now, and masked sums need every member.")
+    return cohort.unrecorded()
+
+
+def measure(session: Session) -> Gains:
+    cohort, version = trial_cohort(session), session.version
     # With two classes, accuracy would depend on a threshold that the lone models have not tuned.
     figure = "auc" if cohort.view.target.has_thresholds(len(cohort.classes)) else "accuracy"
     training = session.settings.training.model_copy(update={"rounds": version.rounds})

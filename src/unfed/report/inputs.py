@@ -9,10 +9,10 @@ from unfed.config.settings import Settings
 from unfed.coordinator.evaluation import evaluate
 from unfed.coordinator.lanes import Lane
 from unfed.coordinator.session import Session
-from unfed.coordinator.survey import members
 from unfed.data.packing import category_flags
 from unfed.errors import RefusedError
 from unfed.protocol.view import Rows
+from unfed.report.gains import trial_cohort
 from unfed.runtime.tensors import Array
 from unfed.targets.metrics import Figures
 from unfed.training.rounds import replay
@@ -50,9 +50,7 @@ def has_several(settings: Settings) -> bool:
 
 
 def measure(session: Session) -> InputScores:
-    cohort, schema = members(session).unrecorded(), session.settings.data
-    if not cohort.sites:
-        raise RefusedError("No site's data can be read now.")
+    cohort, schema = trial_cohort(session), session.settings.data
     places = _places(schema)
     lanes = [
         Lane(f"input {at}", inputs=np.isin(np.arange(schema.input_shape[0]), own))

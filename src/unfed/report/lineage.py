@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from unfed.config.decision import DecisionRule
-from unfed.report.words import count, listed
+from unfed.report.words import listed, numbered
+from unfed.runtime.words import count
 from unfed.store.events import Round, Version
 from unfed.store.flips import flips_in_words
 from unfed.store.ledger import Entry
@@ -88,7 +89,7 @@ def marks(state: State) -> dict[int, str]:
     labels = {}
     for after, causes in reasons.items():
         numbers = [reason for reason in causes if reason != "redefinition"]
-        parts = [f"request{'s' * (len(numbers) > 1)} {listed(numbers, 4)}"] if numbers else []
+        parts = [numbered("request", numbers, 4)] if numbers else []
         labels[after] = ", ".join(parts + ["new classes"] * ("redefinition" in causes))
     return labels
 
@@ -112,7 +113,7 @@ def _erased(state: State, time: str, erasures: tuple[Entry, ...], version: Versi
     people = count(sum(scope.people for scope in scopes), "person", "people")
     what = people if len(scopes) > 1 and _of_people(state, erasures) else listed(scopes, 4)
     ways = {f"{e.body['method']} ({'exact' if e.body['exact'] else 'approximate'})": None for e in erasures}
-    text = f"Request{'s' * (len(numbers) > 1)} {listed(numbers, 6)}, by {listed(ways)}."
+    text = f"{numbered('Request', numbers, 6)}, by {listed(ways)}."
     return Step(time, f"Erased {what}", text, version, erasures)
 
 

@@ -19,10 +19,11 @@ from unfed.erasure.compare import Comparison
 from unfed.errors import InputError, RefusedError, UnfedError
 from unfed.models.model import RETIRED, Model
 from unfed.report import charts, curves, effects, inputs, lineage, requests, words
-from unfed.report.gains import Gains, measure
+from unfed.report.gains import measure
 from unfed.report.gradcam import gallery, require_pixels
 from unfed.report.rehearsals import rehearsal
 from unfed.runtime.durable import write_durably
+from unfed.runtime.words import count
 from unfed.store import receipts
 from unfed.store.flips import flips_in_words
 from unfed.store.ledger import now
@@ -97,9 +98,11 @@ def write(
             effects=[] if model.retired else family.effects(session),
             summary=None if family.incremental else family.summary(version),
             marks=lineage.marks(state),
-            gains=optional("Each site's gain", lambda: _gains(session, gains)),
+            gains=optional("Each site's gain", lambda: _if_quick(measure, session, gains)),
             has_inputs=(several := inputs.has_several(session.settings)),
-            inputs=optional("Each input's score", lambda: _inputs(session, gains)) if several else None,
+            inputs=optional("Each input's score", lambda: _if_quick(inputs.measure, session, gains))
+            if several
+            else None,
             rehearsals=rehearsals,
             gradcam=optional("Grad-CAM", lambda: _gradcam(session, images, gradcam))
             if (has_images and "gradients" in family.offers) or session.settings.data.images
@@ -145,17 +148,7 @@ def _history(session: Session) -> History:
     return history
 
 
-def _gains(session: Session, wanted: bool | None) -> Gains:
-    _require_time(session, wanted)
-    return measure(session)
-
-
-def _inputs(session: Session, wanted: bool | None) -> inputs.InputScores:
-    _require_time(session, wanted)
-    return inputs.measure(session)
-
-
-def _require_time(session: Session, wanted: bool | None) -> None:
+def _if_quick[T](measure: Callable[[Session], T], session: Session, wanted: bool | None) -> T:
     seconds = session.state.training_seconds
     if wanted is False:
         raise RefusedError("It was turned off with --no-gains.")
@@ -163,6 +156,7 @@ def _require_time(session: Session, wanted: bool | None) -> None:
         raise RefusedError(
             f"It takes a training run, and training took {words.duration(seconds)}. --gains adds it."
         )
+    return measure(session)
 
 
 def _gradcam(session: Session, images: Source | None, wanted: bool) -> bytes:
@@ -215,7 +209,7 @@ def _templates() -> Environment:
     )
     wording = (
         words.cell,
-        words.count,
+        count,
         words.duration,
         words.listed,
         words.moment,

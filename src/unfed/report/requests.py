@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from unfed.report.words import count, listed
+from unfed.report.words import listed, numbered
+from unfed.runtime.words import count
 from unfed.store import statements
 from unfed.store.ledger import Entry
 from unfed.store.state import Request, State
@@ -153,9 +154,7 @@ def cautions(dossiers: list[Dossier]) -> list[str]:
         ],
     }
     return [
-        sentence.format(
-            f"request{'s' * (len(named) > 1)} {listed([str(d.request.number) for d in named], 5)}"
-        )
+        sentence.format(numbered("request", [dossier.request.number for dossier in named], 5))
         for sentence, named in groups.items()
         if named
     ]

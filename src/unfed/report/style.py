@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 INK, MUTED, RULE = "#1c2530", "#5b6775", "#dde2e8"
@@ -54,3 +55,9 @@ def rendered(figure: Figure, kind: str) -> bytes:
     unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
     figure.savefig(stream, format=kind, dpi=160, metadata=unsigned)
     return stream.getvalue()
+
+
+def svg(axes: Axes) -> bytes:
+    """Of the whole figure that those axes are in."""
+    assert isinstance(axes.figure, Figure)
+    return rendered(axes.figure, "svg")

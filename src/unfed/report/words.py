@@ -1,11 +1,7 @@
 """Numbers and lists as the report words them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isfinite
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
@@ -13,6 +9,11 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     if len(shown) > most:
         shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:]))) or "none"
+
+
+def numbered(noun: str, numbers: Sequence[object], most: int) -> str:
+    """Such as `requests 1 and 3`."""
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed(numbers, most)}"
 
 
 def cell(value: object) -> str:

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import batched, chain
 
 
 def cores() -> int:
@@ -22,3 +23,9 @@ def in_threads[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -
             if len(running) > threads:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+def in_batches[T, R](work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
+    """The same on all cores, for work so quick that handing each item to a thread would slow it down."""
+    batches = in_threads(lambda batch: [*map(work, batch)], batched(items, size), cores())
+    return [*chain.from_iterable(batches)]

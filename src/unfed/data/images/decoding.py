@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from unfed.data.images.pixel_range import Range, Scaler, levels_of, settle
 from unfed.data.images.pixels import deep_values, fit, has_colour, is_deep, opened, shown, upright_size
 from unfed.data.schema.profile import ColumnProfile
 from unfed.errors import InputError
-from unfed.runtime.threads import cores, in_threads
+from unfed.runtime.threads import cores, in_batches, in_threads
 
 _BATCH = 16
 _VALUES_AT_ONCE = 2**18
@@ -191,6 +190,4 @@ def _each_file[T](
         with opened(path, place) as image:
             return work(at, image)
 
-    positions = range(len(files))
-    batches = (positions[start : start + _BATCH] for start in positions[::_BATCH])
-    return [*chain.from_iterable(in_threads(lambda batch: list(map(one, batch)), batches, cores()))]
+    return in_batches(one, range(len(files)), _BATCH)

@@ -1,6 +1,7 @@
 """Cells as text, labels and ids."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
@@ -67,15 +68,25 @@ def code_labels(
 ) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     """Each row's position among the resolved labels (-1 for none), and those labels."""
     labels = spellings(column)
-    subject, advice = f"{file}: the label {column.name!r}", "unfed predicts classes. Is --label right?"
-    limits.at_most(len(labels.cells), 50 * limits.CLASSES, subject, "different values", advice)
-    ordered = sorted(labels.cells)  # a new label is named by its first spelling, whatever the rows' order
+    resolved, names = resolve_labels(
+        labels.cells, schema, f"{file}: the label {column.name!r}", positions=positions
+    )
+    code_of: dict[str | None, int] = {name: code for code, name in enumerate(names)}
+    return labels.codes_by_row([code_of.get(resolved[cell], -1) for cell in labels.cells]), names
+
+
+def resolve_labels(
+    written: Collection[str] | pl.Series, schema: Schema, subject: str, *, positions: bool = False
+) -> tuple[dict[str, str | None], tuple[str, ...]]:
+    """The label that each spelling stands for, and those labels in order. `subject` begins an error's sentence."""
+    advice = "unfed predicts classes. Is --label right?"
+    limits.at_most(len(written), 50 * limits.CLASSES, subject, "different values", advice)
+    ordered = sorted(written)  # a new label is named by its first spelling, whatever the rows' order
     resolved = dict(zip(ordered, resolve(ordered, schema, positions=positions), strict=True))
-    if any(name is not None and re.match(SHEET_ERROR, name) for name in resolved.values()):
+    names = natural_order({name for name in resolved.values() if name is not None})
+    if any(re.match(SHEET_ERROR, name) for name in names):
         raise InputError(
             f"{subject} holds a spreadsheet's error, such as #REF!. Correct it, or list it under data.missing."
         )
-    names = natural_order({name for name in resolved.values() if name is not None})
     limits.at_most(len(names), limits.CLASSES, subject, "different values", advice)
-    code_of: dict[str | None, int] = {name: code for code, name in enumerate(names)}
-    return labels.codes_by_row([code_of.get(resolved[cell], -1) for cell in labels.cells]), names
+    return resolved, names

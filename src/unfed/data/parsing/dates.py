@@ -34,7 +34,7 @@ _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-5][0-9]:[0-5][0-9](\.[0-9]+)
 _SHORT_YEAR = r"^[0-9]{1,2}[^0-9].*[^0-9][0-9]{2}$|^[a-z].*[^0-9][0-9]{2}$"
 _DIGIT_AMONG_OTHERS = r"[^0-9][0-9]|[0-9][^0-9]"
 _DAY_AND_MONTH = r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.]"
-_EPOCH = date(1970, 1, 1)
+EPOCH = date(1970, 1, 1)
 
 
 def looks_like_dates(column: pl.Series, schema: Schema) -> bool:
@@ -130,5 +130,5 @@ def _days(spelling: str, order: str | None) -> int | None:
         day_first = order == "dmy" if order else int(numbers[0]) > 12
         fields = numbers[::-1] if day_first else [numbers[2], numbers[0], numbers[1]]
     with suppress(ValueError):
-        return (date(*map(int, fields)) - _EPOCH).days
+        return (date(*map(int, fields)) - EPOCH).days
     return None

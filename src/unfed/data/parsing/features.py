@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from unfed.config.schema import Schema
 from unfed.data import limits
+from unfed.data.packing import category_spans
 from unfed.data.parsing.cells import spellings
 from unfed.data.parsing.conventions import DATE_ORDER, DECIMAL, parse
 from unfed.data.parsing.dates import read_dates
@@ -36,9 +37,7 @@ def encode(
     """Numbers, then gap flags, then one-hot or `packed` categories; and notes on categories that the schema lacks."""
     _check_schema(schema)
     _check_unnamed_width(table, schema)
-    width = (
-        len(schema.numbers) + len(schema.gaps) + len(schema.categories) if packed else schema.column_inputs
-    )
+    width = int(category_spans(schema)[0]) + len(schema.categories) if packed else schema.column_inputs
     if not width:
         return np.zeros((len(table), 0), np.float32), ()
     size = 4 * width * len(table)

@@ -4,16 +4,13 @@ They are read as [row, label + 1] answers: 1 for yes, 0 for no, and −1 where t
 answer of a row holds for any label that the file does not name.
 """
 
-import re
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from unfed.config.schema import Schema
-from unfed.data import limits
-from unfed.data.parsing.cells import spellings
-from unfed.data.parsing.labels import NO, SHEET_ERROR, YES, label_key, natural_order, resolve
+from unfed.data.parsing.cells import resolve_labels, spellings
+from unfed.data.parsing.labels import NO, YES, label_key, resolve
 from unfed.data.readers.table import Table
 from unfed.errors import InputError
 
@@ -56,15 +53,8 @@ def _from_lists(column: pl.Series, schema: Schema, file: str) -> tuple[Answers, 
     # The last list is for the rows without any text.
     lists = [[*filter(None, map(str.strip, text.split(schema.label_separator)))] for text in cells.cells]
     lists.append([])
-    written = sorted({part for parts in lists for part in parts})
-    subject, advice = f"{file}: the label {column.name!r}", "Is --label right?"
-    limits.at_most(len(written), 50 * limits.CLASSES, subject, "different values", advice)
-    resolved = dict(zip(written, resolve(written, schema), strict=True))
-    names = natural_order({name for name in resolved.values() if name is not None})
-    limits.at_most(len(names), limits.CLASSES, subject, "different values", advice)
-    if any(re.match(SHEET_ERROR, name) for name in names):
-        raise InputError(f"{subject} holds a spreadsheet's error, such as #REF!. Correct it.")
-
+    written = {part for parts in lists for part in parts}
+    resolved, names = resolve_labels(written, schema, f"{file}: the label {column.name!r}")
     position = {name: at for at, name in enumerate(names)}
     answers = np.zeros((len(lists), len(names) + 1), np.int8)
     for line, parts in zip(answers, lists, strict=True):

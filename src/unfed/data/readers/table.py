@@ -10,8 +10,8 @@ import polars as pl
 
 from unfed.data.parsing.names import column_key, positional_name
 from unfed.data.readers.header import Header
-from unfed.data.schema.notes import listed
 from unfed.errors import InputError, unknown
+from unfed.runtime.words import first_few
 
 TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
 NO_RESULT = "#NO RESULT!"
@@ -65,19 +65,13 @@ class Table:
         """What the source holds and the table does not."""
         notes = [f"{self.file}: {n!r} only numbers the rows, so it is no input." for n in self.index_columns]
         if self.skipped:
-            rows = listed(map(str, sorted(self.skipped)))
+            rows = first_few(map(str, sorted(self.skipped)))
             notes.append(f"{self.file}: skipped row(s) {rows} as titles, headers, totals or notes.")
         return tuple(notes)
 
     def column(self, name: str) -> pl.Series:
         """The column of that name, whatever its case and spacing, under the name that the source gives it."""
         position = self.position(name)
-        if self.names[position].startswith("^") and self.names[position].endswith(
-            "$"
-        ):  # a pattern, to Polars
-            raise InputError(
-                f"{self.file}: a column's name can't both start with ^ and end with $. Rename {name!r}."
-            )
         column = self.columns[position].alias(self.names[position])
         if self.sheet and column.dtype == pl.String:
             fault = "the formula has no stored result. Recalculate the workbook in a spreadsheet and save it."

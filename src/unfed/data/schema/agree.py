@@ -15,9 +15,10 @@ from unfed.data.schema.blanks import GAP_SHARE, how_often_missing
 from unfed.data.schema.classes import agree_on_classes, refuse_rare_labels, with_known_labels
 from unfed.data.schema.columns import ColumnUse, check_use, judge
 from unfed.data.schema.named import judge_named
-from unfed.data.schema.notes import listed, on_categories, on_labels, on_rows
+from unfed.data.schema.notes import on_categories, on_labels, on_rows
 from unfed.data.schema.profile import INHERITED, ColumnProfile, Profile
 from unfed.errors import InputError, unknown
+from unfed.runtime.words import first_few
 
 NOISY = (
     "All counts are of people, and have noise. A category that few have counts as missing, and rows with such a label "
@@ -101,7 +102,7 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
     unmapped = schema.model_copy(update={"labels": {}})  # the site has applied the mapping already
     labels = resolve(list(profile.label_counts), unmapped, positions=not profile.label)
     if strange := [label for label in labels if label is not None and label not in schema.classes]:
-        notes.append(f"{site} has labels not among the classes: {listed(strange)}. For each, {remedy}.")
+        notes.append(f"{site} has labels not among the classes: {first_few(strange)}. For each, {remedy}.")
     if schema.kind == "images" or schema.images:
         notes += check_images_fit(profile, schema, site)
     columns = {column_key(column.name): column for column in profile.columns}
@@ -115,7 +116,9 @@ def check_fits(profile: Profile, schema: Schema, site: str) -> list[str]:
         if use.kind == "category":
             code_of = category_coder(name, schema)
             if new := [value for value in column.categories if code_of(value) == UNKNOWN]:
-                notes.append(f"{site} has new categories of {name!r}, which count as missing: {listed(new)}.")
+                notes.append(
+                    f"{site} has new categories of {name!r}, which count as missing: {first_few(new)}."
+                )
     return notes
 
 
@@ -171,7 +174,7 @@ def _agree_on_columns(
                     f"{name!r} looks like an id and is left out. To erase people by it, pass --id {name}."
                 )
         elif lacking:
-            left_out[name] = f"it is missing at {listed(lacking)}"
+            left_out[name] = f"it is missing at {first_few(lacking)}"
             others = [c.name for o in columns.values() if o.keys().isdisjoint(by_site) for c in o.values()]
             alike = get_close_matches(name, others, n=1)
             advice = f"If it is the same as {alike[0]!r}, rename one." if alike else ""
@@ -188,7 +191,7 @@ def _agree_on_columns(
             elif rows - sum(column.filled for column in by_site.values()) >= GAP_SHARE * rows:
                 gaps.append(name)
     if not inputs:
-        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items()) or "none"
+        reasons = first_few(f"{name} ({reason})" for name, reason in left_out.items()) or "none"
         raise InputError(f"No column can be an input. Left out: {reasons}. Check the header and --label.")
     width = len(columns) + len(next(iter(profiles.values())).excluded) + bool(id)
     return {
@@ -207,7 +210,7 @@ def _agree_on_columns(
 def _shared_name(by_site: Mapping[str, str | None], what: str) -> str | None:
     names = {site: name for site, name in by_site.items() if name is not None}
     if len(set(map(column_key, names.values()))) > 1:
-        each = listed(f"{name!r} at {site}" for site, name in names.items())
+        each = first_few(f"{name!r} at {site}" for site, name in names.items())
         raise InputError(
             f"The sites' {what} columns differ: {each}. Give them one name, and pass it as --{what}."
         )

@@ -6,8 +6,8 @@ from typing import Any
 
 from unfed.config.schema import IMAGE, Schema
 from unfed.data.images.pixel_range import BYTE, Range, range_text
-from unfed.data.schema.notes import listed
 from unfed.data.schema.profile import Profile
+from unfed.runtime.words import first_few
 
 LARGEST_SIDE = 64
 _ONLY_THE_IMAGE = "the image is the only input, unless --input names each"
@@ -52,7 +52,7 @@ def _agree_on_range(profiles: Mapping[str, Profile], notes: list[str]) -> Range:
     rows = {own: sum(profiles[site].rows for site in sites) for own, sites in sites_with.items()}
     agreed = max(rows, key=lambda own: (rows[own], own), default=BYTE)
     if sites_with:
-        each = "; ".join(f"{range_text(own)} at {listed(sites)}" for own, sites in sites_with.items())
+        each = "; ".join(f"{range_text(own)} at {first_few(sites)}" for own, sites in sites_with.items())
         notes.append(
             f"Pixels run from black to white as {each}. `predict` and the test set use {range_text(agreed)}. "
             "For another range, run `init` with --set data.pixel_range=BLACK,WHITE."
@@ -70,7 +70,9 @@ def check_images_fit(profile: Profile, schema: Schema, site: str) -> list[str]:
     """Notes on the images of a site that joins later."""
     notes = [f"Site {site}: {note}" for note in profile.image_notes]
     if profile.columns and not schema.inputs:
-        notes.append(f"{site}'s {listed(c.name for c in profile.columns)} are left out: {_ONLY_THE_IMAGE}.")
+        notes.append(
+            f"{site}'s {first_few(c.name for c in profile.columns)} are left out: {_ONLY_THE_IMAGE}."
+        )
     if (own := profile.conventions.pixel_range) and own != schema.pixel_range:
         notes.append(f"{site}'s pixels run from black to white as {range_text(own)}.")
     if schema.images:  # encoded ones keep their shape and colour

@@ -13,8 +13,8 @@ from unfed.config.schema import Schema
 from unfed.data.packing import category_flags
 from unfed.data.parsing.labels import category_coder
 from unfed.data.parsing.names import column_key
-from unfed.data.schema.notes import listed
 from unfed.data.schema.profile import ColumnProfile, Profile
+from unfed.runtime.words import first_few
 
 GAP_SHARE = 0.05
 _BROKEN_SHARE, _BROKEN_IF_NEVER_MISSING = 0.2, 0.1
@@ -78,7 +78,7 @@ def unusual_blanks(features: NDArray[Any], schema: Schema) -> tuple[str | None, 
             beyond_chance |= bool(np.all([*blanks.values()], axis=0).any())  # a row has no input at all
     else:
         beyond_chance = rows >= _FEW_ROWS or rows * len(broken & {*schema.numbers}) > 1
-    columns = listed(
+    columns = first_few(
         f"{name!r} is blank{'' if name in schema.numbers else ' or no known category'} in {blank.sum():,}"
         for name, blank in unusual.items()
         if name in broken | never_missing

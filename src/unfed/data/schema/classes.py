@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from unfed.config.schema import Schema
 from unfed.data import limits
 from unfed.data.parsing.labels import is_yes_or_no, label_digest, merge_answers, merge_spellings
-from unfed.data.schema.notes import listed
 from unfed.data.schema.profile import COMMON, Profile
 from unfed.errors import InputError
+from unfed.runtime.words import first_few
 from unfed.targets.choice import target_for
 
 
@@ -69,7 +69,7 @@ def agree_on_classes(profiles: Mapping[str, Profile]) -> tuple[tuple[str, ...], 
     classes = tuple(name for name in counts if name not in synonyms)
     if len(classes) < target_for(bool(first.label_separator)).fewest_classes:
         raise InputError(
-            f"Every row has the label {listed(classes)}. A model needs two classes. Is --label right? "
+            f"Every row has the label {first_few(classes)}. A model needs two classes. Is --label right? "
             "In a deployment, name a class that is rare at every site with --set data.labels.CLASS=CLASS."
         )
     limits.at_most(len(classes), limits.CLASSES, "The data", "classes", "Merge some under [data.labels].")

@@ -1,15 +1,11 @@
 """What a user should know about the sites' data, though it does not stop the work."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from unfed.data.parsing.labels import label_key
 from unfed.data.schema.profile import ColumnProfile, Profile
-
-
-def listed(items: Iterable[str]) -> str:
-    names = list(items)
-    return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
+from unfed.runtime.words import first_few
 
 
 def on_rows(profile: Profile, site: str) -> list[str]:
@@ -36,9 +32,9 @@ def on_labels(profiles: Mapping[str, Profile], classes: tuple[str, ...]) -> list
         sites_with.setdefault(tuple(name for name in classes if label_key(name) in keys), []).append(site)
     if len(sites_with) == 1:
         return []
-    sets = [f"{listed(names)} at {listed(sites)}" for names, sites in sites_with.items()]
+    sets = [f"{first_few(names)} at {first_few(sites)}" for names, sites in sites_with.items()]
     return [
-        f"The sites' labels differ: {'; '.join(sets[:4])}{'; …' if len(sets) > 4 else ''}. "
+        f"The sites' labels differ: {first_few(sets, 4, '; ')}. "
         "If a site just lacks some classes, that is fine. If different labels mean the same, "
         "map each with --set data.labels.LABEL=CLASS, or under [data.labels]."
     ]
@@ -55,5 +51,7 @@ def on_categories(name: str, by_site: Mapping[str, ColumnProfile]) -> list[str]:
     keys = {site: set(map(label_key, c.categories)) for site, c in by_site.items() if c.categories}
     sites_with = Counter(key for own in keys.values() for key in own)
     if len(keys) > 1 and (apart := [s for s, own in keys.items() if all(sites_with[k] == 1 for k in own)]):
-        notes.append(f"{listed(apart)} share(s) no category of {name!r} with another site. Check spellings.")
+        notes.append(
+            f"{first_few(apart)} share(s) no category of {name!r} with another site. Check spellings."
+        )
     return notes

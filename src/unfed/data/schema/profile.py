@@ -9,6 +9,9 @@ from unfed.config.schema import Conventions
 COMMON = 5
 """A category or label is named only if this many of a site's rows, or people where there are ids, share it."""
 
+LONGEST_VALUE = 60
+"""In characters. A longer value is more likely a note than a category."""
+
 INHERITED = {"labels", "missing", "exclude", "train_without_id", "label_columns", "label_separator", "inputs"}
 """The settings that a profile was read with, and that the schema takes over."""
 

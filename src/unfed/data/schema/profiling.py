@@ -25,11 +25,10 @@ from unfed.data.parsing.names import (
 from unfed.data.parsing.numbers import quick_to_parse, read_numbers
 from unfed.data.readers.delimited import NumberType
 from unfed.data.readers.table import Table
-from unfed.data.schema.profile import COMMON, ColumnProfile
+from unfed.data.schema.profile import COMMON, LONGEST_VALUE, ColumnProfile
 
 _SAMPLE = 2000
 _MOST_CODES = 20
-_LONGEST_CATEGORY = 60
 _PADDED_SHARE = 0.05
 _NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 CODE = r"^\s*[A-Z]{1,3}[0-9][0-9A-Z]*([.,][0-9A-Z]+)?\s*$"
@@ -221,6 +220,6 @@ def _common_categories(
         if keys:
             doubtful = cells.is_in([*keys])
             sharing |= count_people(cells.filter(doubtful).replace_strict(keys), people.filter(doubtful))
-    common = [name for name in rows if sharing[key_of(name)] >= COMMON and len(name) <= _LONGEST_CATEGORY]
+    common = [name for name in rows if sharing[key_of(name)] >= COMMON and len(name) <= LONGEST_VALUE]
     kept = set(sorted(common, key=lambda name: -rows[name])[: limits.CATEGORIES])
     return {name: count for name, count in rows.items() if name in kept}

@@ -85,7 +85,7 @@ CATALOGUE = {"credit-default": _CREDIT} | {
 def get(name: str, out: Path, progress: Progress = silent) -> Fetched:
     """Put the data set's file in the folder `out`, whole and checked or not at all."""
     if name.casefold().startswith("chestmnist"):
-        raise InputError("chestmnist gives an image several labels, and unfed needs exactly one.")
+        raise InputError("chestmnist gives an image several labels, and unfed takes only one from an npz.")
     if (source := CATALOGUE.get(name.casefold())) is None:
         raise unknown("data set", name, CATALOGUE)
     if out.exists() and not out.is_dir():

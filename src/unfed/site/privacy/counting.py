@@ -20,6 +20,7 @@ from unfed.data.parsing.names import column_key
 from unfed.data.parsing.numbers import as_numbers
 from unfed.data.readers.table import Table
 from unfed.data.schema import octaves
+from unfed.data.schema.profile import LONGEST_VALUE
 from unfed.data.schema.profiling import CODE
 from unfed.runtime.tensors import Array
 from unfed.site.privacy import accounting
@@ -29,7 +30,6 @@ OTHER_KINDS = ("missing", "dates", "codes", "words")
 """They follow the octaves of a column's numbers."""
 LABEL = "(label)"
 """The name under which the labels of images are counted."""
-_LONGEST_VALUE = 60
 
 
 def noisy_counts(dataset: Dataset, draft: Schema, plan: Plan, noise: Noise) -> dict[str, Any]:
@@ -92,4 +92,4 @@ def noisy_counts(dataset: Dataset, draft: Schema, plan: Plan, noise: Noise) -> d
 def _value_counts(cells: pl.Series) -> pl.DataFrame:
     """In an order that does not depend on the rows'."""
     cells = cells.drop_nulls()
-    return cells.filter(cells.str.len_chars() <= _LONGEST_VALUE).alias("cell").value_counts().sort("cell")
+    return cells.filter(cells.str.len_chars() <= LONGEST_VALUE).alias("cell").value_counts().sort("cell")
