@@ -65,10 +65,9 @@ def test_before_any_erasure(project):
     assert (
         f"was {project.history().rounds[-1]['global_accuracy']:.3f} after round 6" in found.text["training"]
     )
-    rows = {
-        row["method"]: row["sites"]["bank-1"] for row in project.compare_strategies(["alone", "fedavg"]).rows
-    }
-    assert f"{rows['alone']['accuracy']:.3f} {rows['fedavg']['accuracy']:.3f}" in found.text["gains"]
+    own = project.settings.training.strategy
+    rows = {row["method"]: row["sites"]["bank-1"] for row in project.compare_strategies(["alone", own]).rows}
+    assert f"{rows['alone']['accuracy']:.3f} {rows[own]['accuracy']:.3f}" in found.text["gains"]
     assert "Withheld for too few rows or classes: bank-3." in found.text["gains"]
     assert before[-1]["hash"] in found.text["record"] and project.log() == before
 

@@ -53,8 +53,8 @@ def names(starts: Sequence[int], *, months: bool) -> list[str]:
         return ["any"]
     ends = [_grid()[at] for at in starts]
     if months:
-        days = [np.datetime64(int(end), "M") for end in ends]
-        between = [str(a) if a == b - 1 else f"{a} to {b - 1}" for a, b in pairwise(days)]
-        return [f"before {days[0]}", *between, f"{days[-1]} or later"]
+        firsts, month = [np.datetime64(int(end), "M") for end in ends], np.timedelta64(1, "M")
+        between = [str(a) if a == b - month else f"{a} to {b - month}" for a, b in pairwise(firsts)]
+        return [f"before {firsts[0]}", *between, f"{firsts[-1]} or later"]
     texts = [f"{end.normalize():,f}" for end in ends]
     return [f"under {texts[0]}", *(f"{a} to under {b}" for a, b in pairwise(texts)), f"{texts[-1]} or more"]
