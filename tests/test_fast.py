@@ -47,7 +47,7 @@ def test_a_step_is_muon_on_the_hidden_layers_and_torchs_adam_on_the_rest():
     ours = torch.tensor(cnn.initial_weights(0))[None]
     optimiser = muon.BatchedMuon(ours, local, None, cnn, [muon._USUAL_STEPS])
     plain = {slot: torch.tensor(slot.of(cnn.initial_weights(0))) for slot in cnn.layout.slots}
-    hidden = {slot: 0 for slot in plain if slot.name in {f"{name}.weight" for name in cnn.layers[1:-1]}}
+    hidden = {slot: 0 for slot in plain if slot.name in {f"{name}.weight" for name in cnn.layers[:-1]}}
     rest = [tensor for slot, tensor in plain.items() if slot not in hidden]
     adam = torch.optim.Adam(rest, local.lr * muon._ADAM_RATE, (0.8, muon._SQUARES_DECAY), muon._EPSILON)
     for seed in range(3):
@@ -61,7 +61,7 @@ def test_a_step_is_muon_on_the_hidden_layers_and_torchs_adam_on_the_rest():
                 ahead = (tensor.grad + 0.8 * hidden[slot]).flatten(1)
                 tensor -= local.lr * muon.orthogonalised(ahead).view(slot.shape)
         adam.step()
-    assert len(hidden) == 3
+    assert len(hidden) == 4
     torch.testing.assert_close(ours[0], torch.cat([tensor.flatten() for tensor in plain.values()]))
 
 

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for the hidden layers of a network, and Adam for its other weights.
+"""Muon (Jordan et al. 2024) for a network's layers before the last, and Adam for its other weights.
 
 Both take steps of a set size, however large the gradient. Muon's step moves a layer about as far along every
 direction of the gradient, where SGD's is all but one or two of them. So far fewer steps are needed.
@@ -81,14 +81,14 @@ def _parts(architecture: Architecture, device: torch.device) -> tuple[list[Slot]
     layout = architecture.layout
     if architecture.stackable:
         return [], slice(None)
-    ends = {f"{name}.weight" for name in (*architecture.layers[:1], *architecture.layers[-1:])}
+    last = {f"{name}.weight" for name in architecture.layers[-1:]}
     matrices = [
         slot
         for slot in layout.slots
         if slot.role == "trainable"
         and len(slot.shape) > 1
         and "weight" in slot.name
-        and slot.name not in ends
+        and slot.name not in last
     ]
     others = np.ones(layout.trainable, bool)
     for slot in matrices:
