@@ -18,7 +18,7 @@ from unfed.families.closed_form import triangle
 from unfed.families.closed_form.effects import effects
 from unfed.families.closed_form.features import choice
 from unfed.families.closed_form.features.filters import Filters
-from unfed.families.closed_form.features.scorecard import KNOTS, Scorecard
+from unfed.families.closed_form.features.scorecard import KNOTS, ZERO, Scorecard
 from unfed.families.closed_form.gram import GramMatrix
 from unfed.protocol.view import Rows
 
@@ -211,12 +211,14 @@ def test_the_filters_are_those_that_stored_models_were_fitted_on():
     )
 )
 def test_a_scorecards_lookup_is_its_features_times_its_weights(values):
-    card, rows = Scorecard(2), torch.tensor(values).view(-1, 2)
-    codes, weight = card(rows), torch.linspace(-1, 1, 2 * len(KNOTS), dtype=torch.float64).sin()[None]
+    card, rows = Scorecard(3, 2), torch.tensor(values).view(-1, 2)
+    rows = torch.column_stack([rows, rows[:, 0] > 0])
+    codes, weight = card(rows), torch.linspace(-1, 1, 3 * len(KNOTS), dtype=torch.float64).sin()[None]
+    weight[:, 2 * len(KNOTS) + ZERO] = 0
     used = card.used(codes)
-    hats = card.expand(codes, used)[:, : int(used.sum())]
+    hats = card.expand(codes, used)
     torch.testing.assert_close(hats @ weight[:, used].T, card.scores(codes, weight))
-    torch.testing.assert_close(hats.sum(1), (~rows.isnan()).sum(1).double())
+    torch.testing.assert_close(hats.sum(1), (~rows[:, :2].isnan()).sum(1).double() + rows[:, 2])
 
 
 @QUICKLY

@@ -35,7 +35,11 @@ class Column(NamedTuple):
 class Card:
     def __init__(self, schema: Schema, model: Model, files: Files, kept: Kept | None) -> None:
         [inputs] = schema.input_shape
-        self.schema, self.columns, self._features = schema, _columns(schema), Scorecard(inputs)
+        self.schema, self.columns, self._features = (
+            schema,
+            _columns(schema),
+            Scorecard(inputs, len(schema.numbers)),
+        )
         weight, bias = head.split(self._features, model.weights, len(model.classes))
         self.table = as_curves(weight.astype(float), model).reshape(-1, inputs, len(KNOTS))
         """[curve, input, knot]"""

@@ -107,9 +107,10 @@ class Pool:
 
     def _of_class(self, name: str, sites: Sequence[str]) -> GramMatrix | None:
         cohort, archive, known = self._cohort, self._archive, fingerprints(self._cohort)
-        if not (
-            keys := {site: _key(site, known[site][name]) for site in sorted(sites) if name in known[site]}
-        ):
+        # Release 0.1 gave a flag two knots, so what it kept of a scorecard must not be found.
+        layout = ["one knot a flag"] if self._features.sparse else []
+        keys = {site: _key(site, known[site][name], *layout) for site in sorted(sites) if name in known[site]}
+        if not keys:
             return None
         whole = TOTAL + _key(*keys.values())
         if archive is not None and whole in archive:

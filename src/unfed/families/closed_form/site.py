@@ -68,7 +68,7 @@ def _statistics(site: Site, task: Statistics) -> Contribution:
     check_width(size := int(used.sum()))
 
     def with_one(codes: Tensor) -> Tensor:
-        return torch.nn.functional.pad(features.expand(codes, used)[:, :size].double(), (1, 0), value=1.0)
+        return torch.nn.functional.pad(features.expand(codes, used).double(), (1, 0), value=1.0)
 
     panels = triangle.zeros(size + 1, _PANEL, device)
     for feed in _runs(site, task.view, task.of, max(1, _HELD // (size + 1))):
@@ -84,9 +84,9 @@ def _label_sums(site: Site, task: LabelSums) -> Contribution:
     if len(sample) < max(1, site.setup.min_group):
         return Contribution()
     labels = sample.target.encode(without_small_groups(sample.targets, site.setup.min_group), sample.classes)
-    own, length = torch.zeros((labels.shape[1], size), dtype=torch.float64), max(1, _HELD // size)
+    own, length = torch.zeros((labels.shape[1], size), dtype=torch.float64), max(1, _HELD // (size + 1))
     for run in (slice(start, start + length) for start in range(0, len(sample), length)):
-        blocks = encode(features, sample.take(run).feed, lambda codes: features.expand(codes, used)[:, :size])
+        blocks = encode(features, sample.take(run).feed, lambda codes: features.expand(codes, used))
         own.addmm_(torch.from_numpy(labels[run]).double().T, torch.cat(blocks).cpu().double())
     _, there, here = np.intersect1d(task.used, np.flatnonzero(used), return_indices=True)
     sums = np.zeros((labels.shape[1], 1 + len(task.used)))

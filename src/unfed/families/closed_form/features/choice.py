@@ -23,16 +23,18 @@ def fixed_features(settings: ModelSettings, schema: Schema) -> FixedFeatures:
         return _joined(schema.model_dump_json(include=_LAYOUT))
     builder = find_builder(settings.encoder)
     with _building:
-        return _features(settings.encoder, schema.input_shape, builder)
+        return _features(settings.encoder, schema.input_shape, len(schema.numbers), builder)
 
 
 # The builder is part of the key, since one import path can mean other code in another project.
 @cache
 @pinned()
-def _features(encoder: str | None, shape: tuple[int, ...], builder: Builder | None) -> FixedFeatures:
+def _features(
+    encoder: str | None, shape: tuple[int, ...], numbers: int, builder: Builder | None
+) -> FixedFeatures:
     with seeded(0):
         if encoder is None or builder is None:
-            return Filters(shape) if len(shape) > 1 else Scorecard(shape[0])
+            return Filters(shape) if len(shape) > 1 else Scorecard(shape[0], numbers)
         return Encoder(encoder, build_own(encoder, builder, input_shape=shape), shape)
 
 

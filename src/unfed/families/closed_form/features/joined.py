@@ -32,7 +32,7 @@ class Joined(FixedFeatures):
     def __init__(self, schema: Schema) -> None:
         super().__init__()
         self.columns, [inputs] = schema.column_inputs, schema.input_shape
-        self.card = Scorecard(self.columns) if self.columns else None
+        self.card = Scorecard(self.columns, len(schema.numbers)) if self.columns else None
         self.knots = self.columns * len(KNOTS)
         self.width = self.knots + inputs - self.columns
         self._inputs = [(span, schema.part_spans(name)) for name, span in schema.spans.items()]
@@ -54,7 +54,7 @@ class Joined(FixedFeatures):
 
     def expand(self, codes: Tensor, used: Tensor) -> Tensor:
         knots, encoded = used[: self.knots], self._encoded(codes)[:, used[self.knots :]].double()
-        hats = [self.card.expand(self._places(codes), knots)[:, : int(knots.sum())]] if self.card else []
+        hats = [self.card.expand(self._places(codes), knots)] if self.card else []
         return torch.cat([*hats, encoded], 1)
 
     def penalty(self, bands: Bands) -> Penalty:

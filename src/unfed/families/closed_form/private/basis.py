@@ -53,7 +53,7 @@ class _Knots:
             for column, knots in zip(codes.T, self._knots, strict=False)
             for one in np.eye(len(knots))
         ]
-        flags = codes[:, len(self._knots) :].T == ONE
+        flags = codes[:, len(self._knots) :].T
         return np.asarray(np.nan_to_num(np.stack([*hats, *flags], 1).astype(float)))
 
     def widen(self, weights: Array) -> Array:
