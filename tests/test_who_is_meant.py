@@ -190,6 +190,11 @@ def test_an_ids_hash_does_not_depend_on_the_others(ids):
     assert hash_ids(pl.Series(ids)).tolist() == alone
 
 
+@given(st.lists(st.text(st.characters(codec="ascii")), min_size=1, max_size=10))
+def test_an_ids_loose_form_does_not_depend_on_the_others(ids):
+    assert loose_form(pl.Series(ids)).to_list() == loose_form(pl.Series([*ids, "é"])).to_list()[:-1]
+
+
 def test_one_long_id_does_not_widen_the_rest():
     ids = pl.Series([*map(str, range(30_000)), "x" * 300_000])
     tracemalloc.start()

@@ -54,7 +54,7 @@ def hash_records(records: Records) -> Array:
 
 def hash_ids(ids: pl.Series) -> Array:
     """Hashes of ids, with zero where there is none."""
-    text = ids.fill_null("")
+    text = ids.fill_null("") if ids.has_nulls() else ids
     lengths, hashes = text.str.len_bytes().to_numpy(), np.empty(len(ids), np.uint64)
     # Ids are padded to one length, so each goes with those of about its own: one long id must not widen all.
     widths = np.frexp(np.maximum(lengths, _SHORT))[1]
@@ -63,9 +63,11 @@ def hash_ids(ids: pl.Series) -> Array:
         for rows in (alike[start : start + step] for start in range(0, len(alike), step)):
             filled = np.arange(max(1, lengths[rows].max())) < lengths[rows, None]
             padded = np.zeros(filled.shape, np.uint8)
-            padded[filled] = np.frombuffer(text.gather(rows).str.join().item().encode(), np.uint8)
+            some = text if len(rows) == len(text) else text.gather(rows)
+            padded[filled] = np.frombuffer(some.str.join().item().encode(), np.uint8)
             hashes[rows] = hash_rows(padded)
-    hashes[ids.is_null().to_numpy()] = 0
+    if ids.has_nulls():
+        hashes[ids.is_null().to_numpy()] = 0
     return hashes
 
 

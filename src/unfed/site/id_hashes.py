@@ -25,11 +25,16 @@ def id_hashes(ids: pl.Series, key: bytes, exact: Array | None = None) -> IdHashe
     exact = exact_hashes(ids, key) if exact is None else exact
     forms, loose = loose_form(ids), exact.copy()
     differs = (forms != ids).fill_null(False)
-    loose[differs.to_numpy()] = exact_hashes(forms.filter(differs), key)
+    if differs.any():
+        loose[differs.to_numpy()] = exact_hashes(forms.filter(differs), key)
     return IdHashes(exact, loose)
 
 
 def loose_form(ids: pl.Series) -> pl.Series:
     """The form under which `AB-012` and `ab12` are equal. Two ids that share it may be one person."""
-    plain = ids.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
+    # The pattern for all letters takes longer to compile than a small site takes to read.
+    if ids.str.len_bytes().equals(ids.str.len_chars()):
+        plain = ids.str.to_lowercase().str.replace_all(r"[^a-z0-9]", "")
+    else:
+        plain = ids.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
     return plain.str.replace_all(r"(^|[^0-9])0+([0-9])", "${1}${2}").zip_with(plain != "", ids)
