@@ -195,6 +195,19 @@ def test_onnx_agrees_with_predict(tmp_path):
     np.testing.assert_allclose(found, made.predict(blends)["p_0", "p_1", "p_2"].to_numpy(), atol=1e-3, rtol=0)
 
 
+def test_a_table_of_categories_alone_is_fitted_and_exported(tmp_path):
+    runtime, ward = pytest.importorskip("onnxruntime"), np.random.default_rng(0).choice([*"abc"], 6000)
+    made, error = truth_and_fit(tmp_path / "p", 2.0 * (ward == "a") - 1, ward=ward)
+    made.export(tmp_path / "out")
+    session, rows = (
+        runtime.InferenceSession(tmp_path / "out" / "model.onnx"),
+        pl.DataFrame({"ward": [*"abc"]}),
+    )
+    [found] = session.run(["probabilities"], {"categories": rows.to_numpy()})
+    assert error < 0.03
+    np.testing.assert_allclose(found, made.predict(rows)["p_0", "p_1"].to_numpy(), atol=1e-5, rtol=0)
+
+
 def test_the_filters_are_those_that_stored_models_were_fitted_on():
     ramp = (torch.arange(3 * 12 * 12) * 37 % 101 / 100).view(1, 3, 12, 12)
     np.testing.assert_allclose(
