@@ -123,6 +123,10 @@ def test_one_site_that_sends_no_statistics_means_no_head_and_a_note(tmp_path):
     assert any("--statistics" in note and ": b." in note for note in made.train().notes)
     assert made.model().head is None
 
+    solved = trained(tmp_path / "q", one_class_each("abcd"), training__rounds=1, training__seed=1)
+    erasure = Project(solved.folder, engine=engine).forget(sites="d", method="retrain")
+    assert "loses its solved head" in erasure.side_effects[0] and solved.model().head is None
+
 
 def test_more_rounds_go_on_from_the_momentum_and_never_from_the_head(tmp_path):
     at_once, in_steps = (image_project(tmp_path / name, training__rounds=3) for name in ("once", "steps"))

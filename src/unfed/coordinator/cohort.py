@@ -87,6 +87,9 @@ class Cohort:
         lacking = self.federation.lacks(Permission.ALONE, holders) if len(holders) == 1 else None
         return lacking and f"only {holders[0]} has enough of the erased rows, so using them {lacking}"
 
+    def refusing_statistics(self, sites: Iterable[str]) -> list[str]:
+        return [site for site in sites if not self.statuses[site].consent.statistics]
+
     def class_counts(self, sites: Iterable[str], classes: Sequence[str]) -> Array:
         """[site, class]: retained training rows that have the class."""
         counts = self.outcome_counts(sites, classes)

@@ -21,6 +21,10 @@ def side_effects(session: Session, context: Context, method: Method, numbers: Co
     waiting = [request.number for request in state.with_status("pending") if request.number not in numbers]
     if waiting:
         said.append(f"The data of {requests_named(waiting)}, still pending, is left out too.")
+    if context.untouched.head is not None and (refusing := cohort.refusing_statistics(cohort.sites)):
+        said.append(
+            f"The model loses its solved head, since these sites now send no statistics: {', '.join(refusing)}."
+        )
     if method.exact and cohort.family.incremental:
         said += _since_last_trained_afresh(state, {*cohort.statuses} - {*context.scope.sites}, numbers)
     return said

@@ -49,7 +49,9 @@ class Guard:
             for medium, pin in task.view.schema.encoders.items():
                 approved_source(pin, task.view.model.encoder_sources.get(medium), setup.encoders)
         if task.discloses is Disclosure.STATISTICS and not setup.allows_statistics:
-            raise RefusedError("It has not agreed to send closed-form statistics or the histograms of trees.")
+            raise RefusedError(
+                "It has not agreed to send statistics of features, or the histograms of trees."
+            )
         policy.admit(self.site, task)
         if setup.independent and isinstance(task, Describe | DataTask):
             self._check_columns(

@@ -42,12 +42,12 @@ class Lanes:
             cohort.journal.append(entry)
         return entry
 
-    def finish(self, cohort: Cohort, *, model_too: bool = True) -> None:
+    def finish(self, cohort: Cohort, *, model_too: bool = True, solve: bool = True) -> None:
         """Measure the rounds that wait, and make ready for use each lane that has played."""
         cohort.journal.extend(self.tracker.measure(cohort))
         for lane in (*[self.main] * model_too, *self.standbys.values()):
             if lane.model is not None and lane.present:
-                lane.model = tuned(cohort, lane.model, lane.present)
+                lane.model = tuned(cohort, lane.model, lane.present, solve=solve)
 
     def stored_standbys(self, files: Files) -> dict[str, Stored]:
         return {site: lane.stored(files) for site, lane in self.standbys.items() if lane.model is not None}
@@ -123,14 +123,15 @@ class Run:
                 lanes.standbys = {}
             due = time.perf_counter() - saved > _SAVE_SECONDS or lanes.tracker.full
             if due or number == settings.rounds:
-                self.save("train", number)
+                self.save("train", number, last=number == settings.rounds)
                 cohort.progress("train", number, settings.rounds)
                 saved = time.perf_counter()
         self.session.commit(*(event for event in cohort.journal if isinstance(event, Join)))
 
-    def save(self, reason: str, rounds: int) -> None:
+    def save(self, reason: str, rounds: int, *, last: bool = True) -> None:
+        """A head costs a pass over the rows, so only the `last` save of some rounds solves one."""
         session, cohort, lanes = self.session, self.cohort, self.lanes
-        lanes.finish(cohort, model_too=reason != "standbys")
+        lanes.finish(cohort, model_too=reason != "standbys", solve=last)
         lanes.main.checkpoints = checkpoints.worth_keeping(lanes.main.checkpoints, self.members)
         version = session.next_version(reason, rounds, lanes.main, self.residue)
         session.commit(*cohort.journal, replace(version, standbys=lanes.stored_standbys(self.files)))

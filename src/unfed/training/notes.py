@@ -57,6 +57,13 @@ def after_training(session: Session, cohort: Cohort, done: int) -> list[str]:
         notes.append(
             f"There are no standbys, since not every site has agreed to them: {', '.join(refusing)}."
         )
+    if (refusing := cohort.refusing_statistics(cohort.sites)) and session.load(
+        session.version.model, even_retired=True
+    ).wants_head:
+        notes.append(
+            "The model has no solved head, which gains most where sites differ in their classes. It needs "
+            f"`unfed deploy site --statistics` at every site, and these run without: {', '.join(refusing)}."
+        )
     if cohort.federation.masked and kept_level(cohort, session.settings) != "aggregates":
         notes.append(
             'Every site allows footprints, so its own part is sent unmasked. erasure.keep = "aggregates" masks it.'

@@ -25,14 +25,10 @@ _LEAST_SHRINKAGE = 1e-3
 _NEVER = -30.0
 
 
-def refusing(cohort: Cohort, sites: Sequence[str]) -> list[str]:
-    return [site for site in sites if not cohort.statuses[site].consent.statistics]
-
-
 def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
     """`model` with the head that those sites' rows give, if they all allow it and it is the better one."""
     trained = replace(model.uncalibrated(), head=None)
-    if model.multi_label or not network_of(cohort.view, model.classes).solvable or refusing(cohort, sites):
+    if not network_of(cohort.view, model.classes).solvable or cohort.refusing_statistics(sites):
         return trained
     totals = cohort.sum(HeadStatistics(cohort.view, (trained.bare(),), Rows()), sites)
     if not totals.rows:

@@ -169,7 +169,8 @@ def _stepped(layout: Layout, model: Model, delta: Array, settings: TrainingSetti
         if model.velocity is not None:
             velocity = velocity + momentum * model.velocity
         weights[: layout.trainable] += momentum * velocity
-    return replace(model.with_weights(weights), velocity=velocity, wants_head=settings.solve_head)
+    wants_head = settings.solve_head and not model.multi_label
+    return replace(model.with_weights(weights), velocity=velocity, wants_head=wants_head)
 
 
 def _start(cohort: Cohort, lane: Lane, members: Sequence[str], seed: int) -> None:
