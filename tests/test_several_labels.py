@@ -117,7 +117,7 @@ def test_one_covariance_gives_each_label_its_own_linear_discriminant():
     rows = random.normal(size=(500, 4))
     targets = (rows[:, :2] + random.normal(size=(500, 2)) > [0, 1]).astype(np.int8)
     sums = (MULTI_LABEL.encode(targets, 2).T @ np.column_stack([np.ones(500), rows])).reshape(2, 2, 5)
-    weights, _ = discriminants(torch.linalg.cholesky(torch.tensor(np.cov(rows.T, bias=True))), sums)
+    weights, _ = discriminants(lambda gaps: np.linalg.solve(np.cov(rows.T, bias=True), gaps.T).T, sums)
     for weight, label in zip(weights, targets.T, strict=True):
         assert np.allclose(
             weight, LinearDiscriminantAnalysis(solver="lsqr").fit(rows, label).coef_[0], atol=1e-5
