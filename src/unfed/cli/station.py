@@ -68,7 +68,8 @@ def site(
         bool | None,
         Option(
             "--statistics/--no-statistics",
-            help="Agree to send the statistics of a solved head or closed-form model, and trees' histograms. At first, no.",
+            help="Agree to send the statistics of a solved head or closed-form model, and trees' histograms. "
+            "At first, no.",
         ),
     ] = None,
     require_approval: Annotated[

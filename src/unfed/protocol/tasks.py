@@ -17,7 +17,10 @@ class Disclosure(Enum):
     PEOPLE = "which entries of a list of people it holds, and what it purged"
     FIGURES = "its weight in a round, and how well a model does on its rows"
     UPDATES = "its own update or gradient, for the methods that edit one site out"
-    STATISTICS = "its sums of products of features for closed-form models and solved heads, and its histograms for trees"
+    STATISTICS = (
+        "its sums of products of features for closed-form models and solved heads, "
+        "and its histograms for trees"
+    )
     ALONE = "any sum that no other site adds to, as when it trains alone or its own erasure is audited"
 
 
