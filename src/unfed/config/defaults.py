@@ -13,7 +13,7 @@ _FOR_SGD = {
 }
 _FAST = {"local_epochs": 1, "weight_decay": 0.0, "server_momentum": 0.6, "solve_head": True}
 _FOR_FAST = {
-    "table": _FAST | {"rounds": 12, "batch_size": 256, "lr": 0.08, "lr_decay": 0.87, "momentum": 0.9},
+    "table": _FAST | {"rounds": 12, "batch_size": 256, "lr": 0.1, "lr_decay": 0.87, "momentum": 0.9},
     "images": _FAST | {"rounds": 6, "batch_size": 32, "lr": 0.03, "lr_decay": 0.7, "momentum": 0.8},
 }
 # Someone who states one of these and no strategy has SGD over many rounds in mind.

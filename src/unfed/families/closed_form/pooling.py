@@ -70,7 +70,7 @@ class Pool:
 
     def of(self, sites: Sequence[str]) -> Pooled:
         cohort = self._cohort
-        if refusing := [site for site in sites if not cohort.statuses[site].consent.statistics]:
+        if refusing := cohort.refusing_statistics(sites):
             raise RefusedError(
                 "A closed-form model's statistics disclose more than weight updates do, and not every site has "
                 f"agreed to send them: {', '.join(refusing)}. An operator can, with `unfed deploy site --statistics`."

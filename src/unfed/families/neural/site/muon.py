@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024) for a network's layers before the last, and Adam for its other weights.
 
-Both take steps of a set size, however large the gradient. Muon's step moves a layer about as far along every
+Both take steps of a bounded size, however large the gradient. Muon's step moves a layer about as far along every
 direction of the gradient, where SGD's is all but one or two of them. So far fewer steps are needed.
 """
 
@@ -18,7 +18,10 @@ from unfed.runtime.tensors import Slot
 
 # An odd polynomial that takes every singular value in (0, 1] towards 1, and how often it is applied.
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.7750, 2.0315), 3
-_ADAM_RATE, _SQUARES_DECAY, _EPSILON = 0.1, 0.99, 1e-5
+_ADAM_RATE, _SQUARES_DECAY = 0.3, 0.99
+# Far above the usual, so that a gradient near zero gives a small step. A site that holds one class has little
+# to teach, and full steps from it would only bias the model.
+_MUON_EPSILON, _ADAM_EPSILON = 1.0, 0.01
 # The rate is that of a site with so many steps a round. One with fewer takes longer steps.
 _USUAL_STEPS, _EVENING_OUT = 16, 0.5
 
@@ -50,7 +53,7 @@ class BatchedMuon(BatchedOptimiser):
         mean = self.velocity[:, others].mul(
             _ADAM_RATE * (1 - local.momentum) / (1 - local.momentum**self._taken)
         )
-        step[:, others] = mean.div_(spread.add_(_EPSILON))
+        step[:, others] = mean.div_(spread.add_(_ADAM_EPSILON))
         for slot in self._matrices:
             ahead = step[0, slot.span].add_(self.velocity[0, slot.span], alpha=local.momentum)
             ahead.copy_(orthogonalised(ahead.view(slot.shape[0], -1)).flatten())
@@ -66,7 +69,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     first, third, fifth = _POLYNOMIAL
-    matrix = matrix / torch.linalg.vector_norm(matrix).add_(1e-7)
+    matrix = matrix / torch.linalg.vector_norm(matrix).add_(_MUON_EPSILON)
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(

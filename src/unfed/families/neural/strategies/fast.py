@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from unfed.config.settings import TrainingSettings
 from unfed.families.neural.strategies import label_skew
-from unfed.families.neural.strategies.fedavg import FedAvg, LocalResult, Priors
+from unfed.families.neural.strategies.fedavg import FedAvg, Priors
 from unfed.families.neural.tasks import LocalTraining
 from unfed.runtime.tensors import Array
 
@@ -22,9 +22,6 @@ class Fast(FedAvg):
     def local_training(self, settings: TrainingSettings, number: int) -> LocalTraining:
         local = super().local_training(settings, max(1, number - 1))
         return replace(local, optimiser="muon", lr=local.lr * (_WARM_UP if number == 1 else 1))
-
-    def weight(self, result: LocalResult) -> float:
-        return label_skew.information(result.rows, result.label_entropy)
 
     def priors(self, counts: Array, sampled: int) -> Priors:
         priors = label_skew.priors(counts, sampled)
