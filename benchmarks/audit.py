@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
-from setups import CREDIT, CREDIT_COLUMNS, banks, clinics, run, scratch, sized, table
+from setups import CREDIT, CREDIT_COLUMNS, FEDAVG, banks, clinics, run, scratch, sized, table
 
 from unfed import Project
 from unfed.audit import full
@@ -18,7 +18,7 @@ from unfed.erasure.candidate import open_context
 from unfed.store.events import Scope
 from unfed.training.rounds import replay
 
-MEMORISING = {
+MEMORISING = FEDAVG | {
     "model.hidden": [256],
     "training.rounds": 20,
     "training.local_epochs": 5,
@@ -66,7 +66,7 @@ def memorising() -> None:
 def errors() -> None:
     """False alarms and power, in audits put together from a pool of true retrains."""
     with scratch() as folder:
-        project = sized(folder, [1500] * 4, {"training.seed": 1, "erasure.standbys": False})
+        project = sized(folder, [1500] * 4, FEDAVG | {"training.seed": 1, "erasure.standbys": False})
         project.train()
         with project._opener.session({"audit.references": POOL}) as session:
             context, _ = open_context(session, Scope(sites=("site-2",)))
@@ -126,7 +126,7 @@ def _tests(title: str, rows: list[dict]) -> None:
 
 def credit() -> None:
     with scratch() as folder:
-        project = banks(folder, 0)
+        project = banks(folder, 0, FEDAVG)
         project.train()
         methods = ["standby", "finetune", "counterweight", "llmu-c", "subtract"]
         _tests(
@@ -137,7 +137,7 @@ def credit() -> None:
 
 def blood() -> None:
     with scratch() as folder:
-        project = clinics(folder, "blood_cells", 0)
+        project = clinics(folder, "blood_cells", 0, FEDAVG)
         project.train()
         found = project.compare(
             classes="eosinophil", methods=["drop-output", "shapley", "negate"], audit="full"

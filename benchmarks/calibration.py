@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from setups import DATA, banks, hospitals, run, scratch, sized, table
+from setups import DATA, FEDAVG, banks, hospitals, run, scratch, sized, table
 
 from unfed import Project
 from unfed.data.read import read
 from unfed.data.split import split
 from unfed.site import hashing
 
-LEAN = {"erasure.standbys": False, "training.track": False}
+LEAN = FEDAVG | {"erasure.standbys": False, "training.track": False}
 PLAIN = {"model.scaling": "standard", "model.calibrate": False}
 CLOSED = {"model.kind": "closed-form"}
 BORROWER_RATES, LATE = (0.01, 0.03, 0.07, 0.157), "SeriousDlqin2yrs"

@@ -1,6 +1,7 @@
 """Erasing each class of the two image sets by every method; merges and splits; and the large models.
 
-python benchmarks/class_erasure.py [blood] [chest] [seeds] [unbalanced] [redefine] [large] [figure]
+python benchmarks/class_erasure.py [blood] [chest] [seeds] [unbalanced] [redefine] [default_strategy]
+    [resnet] [vit] [figure]
 """
 
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import torch
 from setups import CLASSES, FEDAVG, IMAGES, clinics, run, scratch, table
 
 from unfed import Project
@@ -180,35 +182,39 @@ def _both_ways(project: Project, **change) -> list:
     return cells
 
 
-def large() -> None:
-    """One class each, on a subset: a ResNet-18 round over all the images takes minutes on two cores."""
-    for kind, images, rounds, lr in (("vit", 6000, 20, 0.02), ("resnet18", 1200, 8, 0.01)):
+def _large(kind: str, images: int, settings: dict) -> None:
+    """One class. Without a GPU it takes only so many images, at 4 sites: a round over all would take minutes."""
+    with scratch() as folder:
+        file, sites = IMAGES["blood_cells"], 10
+        if not torch.cuda.is_available():
+            whole, file, sites, subset = np.load(file), folder / "subset.npz", 4, {}
+            for part, size in {"train": images, "test": 800}.items():
+                picks = np.random.default_rng(0).permutation(len(whole[f"{part}_labels"]))[:size]
+                subset |= {f"{part}_{what}": whole[f"{part}_{what}"][picks] for what in ("images", "labels")}
+            np.savez(file, **subset)
+        settings = settings | {"model.kind": kind, "erasure.keep": "aggregates", "training.track": False}
+        project = clinics(folder, "blood_cells", 0, settings, sites=sites, file=file)
+        trained = project.train()
+        print(f"{kind}: test accuracy {trained.test.accuracy:.3f} after {trained.seconds:.0f} s", flush=True)
+        rows = project.compare(classes="eosinophil", methods=["shapley", "drop-output"]).rows
+    summary(f"{kind} at {sites} sites, class eosinophil", [row | {"class": ""} for row in rows])
+
+
+def resnet() -> None:
+    _large("resnet18", 1200, {})
+
+
+def vit() -> None:
+    _large("vit", 6000, {})
+
+
+def default_strategy() -> None:
+    """Every method under `fast`, for the first class of each set."""
+    for name in IMAGES:
         with scratch() as folder:
-            whole = np.load(IMAGES["blood_cells"])
-            sizes = {"train": images, "test": 800}
-            picks = {
-                part: np.random.default_rng(0).permutation(len(whole[f"{part}_labels"]))[:size]
-                for part, size in sizes.items()
-            }
-            subset = {
-                f"{part}_{what}": whole[f"{part}_{what}"][picks[part]]
-                for part in sizes
-                for what in ("images", "labels")
-            }
-            np.savez(folder / "subset.npz", **subset)
-            settings = {
-                "model.kind": kind,
-                "training.rounds": rounds,
-                "training.lr": lr,
-                "erasure.keep": "aggregates",
-                "training.track": False,
-            }
-            project = clinics(folder, "blood_cells", 0, settings, sites=4, file=folder / "subset.npz")
-            project.train()
-            rows = project.compare(classes="eosinophil", methods=["shapley", "finetune", "drop-output"]).rows
-        summary(
-            f"{kind}: {images:,} images at 4 sites, class eosinophil", [row | {"class": ""} for row in rows]
-        )
+            (project := clinics(folder, name, 0)).train()
+            rows = project.compare(classes=CLASSES[name][0]).rows
+        summary(f"{name}: class {CLASSES[name][0]}", [row | {"class": ""} for row in rows])
 
 
 def figure() -> None:
@@ -220,4 +226,4 @@ def figure() -> None:
 
 
 if __name__ == "__main__":
-    run(blood, chest, seeds, unbalanced, redefine, large, figure)
+    run(blood, chest, seeds, unbalanced, redefine, default_strategy, resnet, vit, figure)

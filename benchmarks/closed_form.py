@@ -10,7 +10,7 @@ from statistics import fmean, median
 
 import numpy as np
 import plain_loop
-from setups import CLASSES, afresh, banks, clinics, hospitals, run, scratch, table
+from setups import CLASSES, FEDAVG, afresh, banks, clinics, hospitals, run, scratch, table
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
@@ -28,7 +28,7 @@ def images() -> None:
         ("chest_xray", 0.1),
     ):
         rows.append([name, "even" if alpha is None else f"Dirichlet {alpha}"])
-        for settings in (CLOSED, {}):
+        for settings in (CLOSED, FEDAVG):
             with scratch() as folder:
                 trained = clinics(folder, name, 0, settings, alpha=alpha).train()
             rows[-1] += [trained.test.accuracy, trained.test.calibration_error, f"{trained.seconds:.1f}"]
@@ -62,7 +62,7 @@ def tables() -> None:
     for name, make in (("credit_default", banks), ("heart_disease", hospitals)):
         with scratch() as folder:
             trained = (project := make(folder / "closed", 0, CLOSED)).train()
-            network = make(folder / "network", 0, {"erasure.standbys": False}).train()
+            network = make(folder / "network", 0, FEDAVG | {"erasure.standbys": False}).train()
             rows.append([name, trained.holdout.rows, trained.holdout.auc, trained.holdout.calibration_error])
             rows[-1] += [
                 f"{trained.seconds:.2f}",

@@ -1,6 +1,6 @@
 """The default strategy against a tuned FedAvg loop: the time to its accuracy, and the accuracy under label skew.
 
-python benchmarks/default_strategy.py [search] [images] [tables] [skew]
+python benchmarks/default_strategy.py [choice] [search] [images] [tables] [skew]
 
 `search` finds the loop's rate and batch size, on the validation rows of a split that the other parts do not use.
 """
@@ -12,15 +12,20 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
+import calibration
 import numpy as np
 import plain_loop
+import polars as pl
 import torch
-from setups import IMAGES, afresh, banks, clinics, run, scratch, table
+from setups import FEDAVG, IMAGES, afresh, banks, clinics, hospitals, run, scratch, table, validation
+from sklearn.datasets import load_digits
 
 from unfed import Project
 from unfed.config.defaults import training_defaults
 from unfed.config.settings import TrainingSettings
+from unfed.data.split import split
 from unfed.models.feed import Feed, gather
+from unfed.targets.metrics import headline
 
 SEEDS, SEARCH_SEED = range(3), 11
 NO_HEAD = {"training.solve_head": False}
@@ -31,7 +36,7 @@ SETUPS: dict[str, Callable[..., Project]] = {
     "Credit, 100 sites": partial(banks, sites=100, by="iid"),
 }
 TEST_IMAGES = {"Blood cells": IMAGES["blood_cells"], "X-rays": IMAGES["chest_xray"]}
-GRIDS = {"images": ((0.01, 0.02, 0.04, 0.08), (32, 64)), "table": ((0.05, 0.15, 0.45), (32, 128))}
+GRIDS = {"images": ((0.02, 0.04, 0.08), (32, 64)), "table": ((0.05, 0.15, 0.45), (32, 128))}
 # What `search` found.
 BEST = {
     "Blood cells": (0.02, 32),
@@ -53,12 +58,56 @@ def search() -> None:
         with scratch() as folder:
             project = make(folder, seed=SEARCH_SEED)
             project.train(settings={"training.rounds": 1})  # for its scaler
-            data, validation = plain_loop.preload(project), plain_loop.preload(project, "validation")
+            data, unseen = plain_loop.preload(project), plain_loop.preload(project, "validation")
             rows = (
-                [*pair, plain_loop.score(plain_loop.train(project, data, fedavg(project, *pair)), validation)]
+                [*pair, plain_loop.score(plain_loop.train(project, data, fedavg(project, *pair)), unseen)]
                 for pair in product(*GRIDS[project.settings.data.kind])
             )
             table(name, ["Rate", "Batch size", "On validation rows"], rows)
+
+
+def digits(folder: Path, seed: int, **how) -> Project:
+    data = load_digits()
+    frame = pl.DataFrame(data.data, schema=list(data.feature_names)).with_columns(digit=data.target)
+    frame.write_csv(folder / "digits.csv")
+    parts = split(folder / "digits.csv", folder / "sites", label="digit", seed=seed, **how)
+    return Project.init(
+        folder,
+        {name: part.path for name, part in parts.sites.items()},
+        label="digit",
+        settings={"training.seed": seed},
+    )
+
+
+def choice() -> None:
+    """On validation rows, since the default is chosen by it."""
+    blood, chest = SETUPS["Blood cells"], SETUPS["X-rays"]
+    setups = {
+        "Credit, 4 banks with 10 to 39% defaults": banks,
+        "Credit, 8 uneven banks (Dirichlet 0.5)": partial(banks, sites=8, by="dirichlet", alpha=0.5),
+        "Give Me Some Credit, 4 banks": partial(calibration.borrowers, settings={}),
+        "Lending Club, 6 banks": partial(calibration.lenders, settings={}),
+        "Heart, 4 real hospitals": hospitals,
+        "Digits, 10 sites (Dirichlet 0.3)": partial(digits, sites=10, by="dirichlet", alpha=0.3),
+        "Digits, one class at each site": partial(digits, sites=None, by="column", column="digit"),
+        "Blood cells, 10 sites (Dirichlet 0.1)": partial(blood, alpha=0.1),
+        "X-rays, 10 even sites": partial(chest, alpha=None),
+        "X-rays, 10 sites (Dirichlet 0.1)": partial(chest, alpha=0.1),
+    }
+
+    def row(name: str) -> list:
+        scores = []
+        with scratch() as folder:
+            project = setups[name](folder, seed=SEARCH_SEED)
+            for settings in ({}, NO_HEAD, FEDAVG):
+                afresh(project).train(
+                    settings=settings | {"erasure.standbys": False, "training.track": False}
+                )
+                scores.append(headline(validation(project), len(project.model().classes))[1])
+        return [name, *scores]
+
+    headings = ["Data", "`fast`", "Without a solved head", "`fedavg`"]
+    table("Validation AUC (two classes) or accuracy", headings, map(row, setups))
 
 
 def _test_images(file: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -138,4 +187,4 @@ def skew() -> None:
 
 if __name__ == "__main__":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the loop runs on the CPU, so we do too
-    run(search, images, tables, skew)
+    run(choice, search, images, tables, skew)

@@ -16,7 +16,7 @@ from statistics import median
 
 import numpy as np
 import psutil
-from setups import CREDIT_COLUMNS, banks, run, scratch, sized, table
+from setups import CREDIT_COLUMNS, FEDAVG, banks, run, scratch, sized, table
 
 from unfed import Project
 from unfed.coordinator.survey import members
@@ -113,7 +113,7 @@ def seconds_until(condition: Callable[[], bool]) -> float:
 def measure(title: str, sites: int, delay: int = 0) -> None:
     with deployment() as consortium:
         folder, project = consortium.folder / "local", consortium.project
-        local = banks(folder, 0) if sites == 4 else sized(folder, [30_000 // sites] * sites)
+        local = banks(folder, 0, FEDAVG) if sites == 4 else sized(folder, [30_000 // sites] * sites, FEDAVG)
         data, first = files(local), next(iter(local.settings.sites))
         if delay:
             consortium.start("proxy", Path(__file__).with_name("delaying_proxy.py"), 3128, 8002, delay)
@@ -196,7 +196,7 @@ def linked(hub: Namespace, number: int) -> Namespace:
 
 def partition(total: int = 100, cut_seconds: int = 20) -> None:
     with deployment() as consortium:
-        settings = {"training.rounds": total, "training.local_epochs": 1}
+        settings = FEDAVG | {"training.rounds": total, "training.local_epochs": 1}
         local, hub, project = (
             banks(consortium.folder / "local", 0, settings),
             consortium.namespace,

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import polars as pl
 from scipy.stats import ks_2samp
-from setups import CREDIT, CREDIT_COLUMNS, DATA, scratch, table
+from setups import CREDIT, CREDIT_COLUMNS, DATA, FEDAVG, scratch, table
 from sklearn import metrics
 
 from unfed import Project
@@ -39,7 +39,7 @@ def measure(folder, data, kind):
     for site in range(4):
         sites[f"site-{site}"] = folder / f"site-{site}.csv"
         rows.filter(hashes // 100 % 4 == site).write_csv(sites[f"site-{site}"])
-    settings = {"model.kind": kind, "training.rounds": 5, "erasure.standbys": False}
+    settings = FEDAVG | {"model.kind": kind, "training.rounds": 5, "erasure.standbys": False}
     project = Project.init(folder / f"{data.__name__}-{kind}", sites, **columns, settings=settings)
     project.train()
     began = time.perf_counter()

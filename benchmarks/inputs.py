@@ -22,7 +22,7 @@ import numpy as np
 import polars as pl
 import torch
 from PIL import Image
-from setups import CLASSES, DATA, IMAGES, process, run, scratch, table
+from setups import CLASSES, DATA, FEDAVG, IMAGES, process, run, scratch, table
 
 from unfed import Project
 from unfed.encoders import pins
@@ -75,7 +75,7 @@ class Study:
             shutil.copy(self.cache, own)
             rows.write_csv(folder / f"{site}.csv")
         paths = {site: folder / f"{site}.csv" for site in sites}
-        settings = {"model.kind": "closed-form"} | settings
+        settings = FEDAVG | {"model.kind": "closed-form"} | settings
         return Project.init(folder, paths, label=self.label, id="person", inputs=inputs, settings=settings)
 
     def scores(self, title: str, variants: dict[str, tuple[Sequence[str], dict]]) -> None:

@@ -16,7 +16,7 @@ from opacus import GradSampleModule, PrivacyEngine
 from opacus.accountants.utils import get_noise_multiplier
 from opacus.optimizers import DPOptimizer
 from scipy import stats
-from setups import CREDIT, CREDIT_COLUMNS, DATA, banks, clinics, run, scratch, table
+from setups import CREDIT, CREDIT_COLUMNS, DATA, FEDAVG, banks, clinics, run, scratch, table
 from sklearn.metrics import roc_auc_score
 
 from unfed import Project
@@ -42,7 +42,7 @@ warnings.simplefilter("ignore")
 
 def budget(epsilon, kind, runs=1):
     noise = {"privacy.epsilon": epsilon, "privacy.delta": DELTA, "privacy.runs": runs} if epsilon else {}
-    return {"model.kind": kind, **noise}
+    return FEDAVG | {"model.kind": kind, **noise}
 
 
 def part(frame, id, name):

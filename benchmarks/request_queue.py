@@ -13,7 +13,7 @@ from statistics import median
 
 import numpy as np
 import polars as pl
-from setups import DATA, run, scratch, table
+from setups import DATA, FEDAVG, run, scratch, table
 from typer.testing import CliRunner
 
 from unfed import Project
@@ -52,7 +52,7 @@ def cost() -> None:
     people = pl.concat(frames.values())[ID].unique(maintain_order=True).sample(REQUESTS, seed=0).to_list()
     for kind in ("mlp", "closed-form"):
         with scratch() as folder:
-            settings = {"model.kind": kind, "erasure.standbys": False}
+            settings = FEDAVG | {"model.kind": kind, "erasure.standbys": False}
             project = Project.init(
                 folder / "trained", write(folder, frames), label=LABEL, id=ID, settings=settings
             )
@@ -101,7 +101,19 @@ def year() -> None:
         sites = [
             word for site, path in write(folder, files(0)).items() for word in ("--site", f"{site}={path}")
         ]
-        cli("init", study, *sites, "--label", LABEL, "--id", ID, "--set", "training.rounds=5")
+        cli(
+            "init",
+            study,
+            *sites,
+            "--label",
+            LABEL,
+            "--id",
+            ID,
+            "--set",
+            "training.rounds=5",
+            "--set",
+            "training.strategy=fedavg",
+        )
         cli("train", study)
         for month in range(1, 13):
             known = pl.concat(files(month - 1).values()).filter(~pl.col(ID).is_in(erased))[ID]

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -117,7 +118,7 @@ def clinics(
 def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table, as the docs hold it."""
     print(f"\n{title}\n")
-    for row in (headings, ["---"] * len(headings), *rows):
+    for row in chain([headings, ["---"] * len(headings)], rows):
         cells = (
             "–" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row
         )

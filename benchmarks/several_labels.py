@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from setups import DATA, run, scratch, table
+from setups import DATA, FEDAVG, run, scratch, table
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 
@@ -25,7 +25,9 @@ def patients() -> tuple[pl.DataFrame, pl.DataFrame]:
 def trained(folder: Path, rows: pl.DataFrame, inputs: list[str], labels: list[str], kind: str) -> Project:
     rows = rows.select("patient_id", *inputs, *labels)
     sites = {f"site-{at + 1}": rows.gather_every(SITES, at) for at in range(SITES)}
-    project = Project.init(folder, sites, label=labels, id="patient_id", settings={"model.kind": kind})
+    project = Project.init(
+        folder, sites, label=labels, id="patient_id", settings=FEDAVG | {"model.kind": kind}
+    )
     project.train()
     return project
 

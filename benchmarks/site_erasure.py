@@ -1,13 +1,13 @@
 """Our Table 1: a site leaves, by every method.
 
-python benchmarks/site_erasure.py [credit] [exactness]
+python benchmarks/site_erasure.py [credit] [default_strategy] [exactness]
 """
 
 from functools import partial
 from statistics import fmean
 
 import polars as pl
-from setups import banks, hospitals, run, scratch, table
+from setups import FEDAVG, banks, hospitals, run, scratch, table
 
 from unfed import Project
 from unfed.erasure.compare import summarise
@@ -16,11 +16,11 @@ SEEDS = range(5)
 EVERY_UPDATE = {"erasure.keep": "updates"}
 
 
-def _leaver(title: str, make, site: str) -> None:
+def _leaver(title: str, make, site: str, settings: dict = FEDAVG) -> None:
     runs, floors, aucs = [], [], []
     for seed in SEEDS:
         with scratch() as folder:
-            project = make(folder, seed, EVERY_UPDATE)
+            project = make(folder, seed, settings | EVERY_UPDATE)
             aucs.append(project.train().holdout.auc)
             found = project.compare(sites=site)
             [fixed] = project.compare(sites=site, methods="llmu-c", settings={"erasure.tau": 0.1}).rows[1:2]
@@ -48,6 +48,10 @@ def credit() -> None:
     _leaver("The bank with 39% defaults leaves", banks, "site-3")
     _leaver("The bank with 27% defaults leaves", partial(banks, rates=(0.17, 0.22, 0.27, 0.22)), "site-3")
     _leaver("Cleveland leaves the four hospitals", hospitals, "cleveland")
+
+
+def default_strategy() -> None:
+    _leaver("The bank with 39% defaults leaves, under `fast`", banks, "site-3", {})
 
 
 def exactness() -> None:
@@ -109,4 +113,4 @@ def _variant(agreed: Project, site: str, folder, kind: str, scrambled: int = 10*
 
 
 if __name__ == "__main__":
-    run(credit, exactness)
+    run(credit, default_strategy, exactness)

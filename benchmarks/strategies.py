@@ -1,21 +1,13 @@
-"""FedKPer, its ablation and our variant on skewed blood cells; and which strategy should be the default.
+"""FedKPer, its ablation and our variant on skewed blood cells.
 
-python benchmarks/strategies.py [skewed] [protocol] [default]
+python benchmarks/strategies.py [skewed] [protocol]
 """
 
-from functools import partial
-from pathlib import Path
 from statistics import fmean
 
-import polars as pl
-from setups import banks, clinics, hospitals, run, scratch, table, validation
-from sklearn.datasets import load_digits
+from setups import FEDAVG, clinics, run, scratch, table
 
-from unfed import Project
-from unfed.data.split import split
-from unfed.targets.metrics import headline
-
-PAPER = {
+PAPER = FEDAVG | {
     "training.sites_per_round": 2,
     "training.batch_size": 12,
     "training.lr": 0.01,
@@ -73,54 +65,5 @@ def protocol() -> None:
     )
 
 
-def digits(folder: Path, seed: int, **how) -> Project:
-    data = load_digits()
-    frame = pl.DataFrame(data.data, schema=list(data.feature_names)).with_columns(digit=data.target)
-    frame.write_csv(folder / "digits.csv")
-    parts = split(folder / "digits.csv", folder / "sites", label="digit", seed=seed, **how)
-    return Project.init(folder, {name: part.path for name, part in parts.sites.items()}, label="digit")
-
-
-def default() -> None:
-    """On validation rows, since a default is chosen by it. All other settings are the defaults."""
-    strategies = ("fedavg", "fedprox", "fedkper", "fedkper-prior")
-    blood, chest = (
-        partial(clinics, name="blood_cells", test=False),
-        partial(clinics, name="chest_xray", test=False),
-    )
-    setups = {
-        "credit, 4 even banks": partial(banks, by="iid"),
-        "credit, 4 banks with 10 to 39% defaults": banks,
-        "credit, 8 uneven banks (Dirichlet 0.5)": partial(banks, sites=8, by="dirichlet", alpha=0.5),
-        "heart, 4 real hospitals": hospitals,
-        "digits, 10 sites (Dirichlet 0.3)": partial(digits, sites=10, by="dirichlet", alpha=0.3),
-        "digits, one class at each site": partial(digits, sites=None, by="column", column="digit"),
-        "blood, 10 even sites": partial(blood, alpha=None),
-        "blood, 10 sites (Dirichlet 0.1)": partial(blood, alpha=0.1),
-        "chest, 10 even sites": partial(chest, alpha=None),
-        "chest, 10 sites (Dirichlet 0.1)": partial(chest, alpha=0.1),
-    }
-    rows = []
-    for name, make in setups.items():
-        rows.append([name])
-        for strategy in strategies:
-            with scratch() as folder:
-                project = make(folder, seed=0)
-                project.train(
-                    settings={
-                        "training.strategy": strategy,
-                        "erasure.standbys": False,
-                        "training.track": False,
-                    }
-                )
-                rows[-1].append(headline(validation(project), len(project.model().classes))[1])
-    rows.append(["Mean", *(fmean(column) for column in list(zip(*rows, strict=True))[1:])])
-    table(
-        "Validation AUC (two classes) or accuracy, 1 seed",
-        ["Data", *(f"`{name}`" for name in strategies)],
-        rows,
-    )
-
-
 if __name__ == "__main__":
-    run(skewed, protocol, default)
+    run(skewed, protocol)

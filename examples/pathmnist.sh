@@ -15,7 +15,7 @@ for file in "$work"/sites/site-*.npz; do
     set -- "$@" --site "$(basename "$file" .npz)=$file"
 done
 unfed init "$work" "$@" --test "$work/sites/test.npz" \
-    --set model.kind=resnet18 --set training.rounds=100 \
+    --set model.kind=resnet18 --set training.strategy=fedavg --set training.rounds=100 \
     --set data.classes=adipose,background,debris,lymphocytes,mucus,muscle,mucosa,stroma,adenocarcinoma
 unfed train "$work"
 
