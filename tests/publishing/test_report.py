@@ -66,8 +66,11 @@ def test_before_any_erasure(project):
         f"was {project.history().rounds[-1]['global_accuracy']:.3f} after round 6" in found.text["training"]
     )
     own = project.settings.training.strategy
-    rows = {row["method"]: row["sites"]["bank-1"] for row in project.compare_strategies(["alone", own]).rows}
-    assert f"{rows['alone']['accuracy']:.3f} {rows[own]['accuracy']:.3f}" in found.text["gains"]
+    alone, shared = project.compare_strategies(["alone", own]).rows
+    at_site = [f"{row['sites']['bank-1']['accuracy']:.3f}" for row in (alone, shared)]
+    assert " ".join(at_site) in found.text["gains"]
+    overall = f"has {shared['global_accuracy']:.3f}, and the lone models have {alone['global_accuracy']:.3f}"
+    assert overall in found.text["gains"]
     assert "Withheld for too few rows or classes: bank-3." in found.text["gains"]
     assert before[-1]["hash"] in found.text["record"] and project.log() == before
 
