@@ -1,13 +1,16 @@
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import typer
-from made_up import id_list, table, trained
+from made_up import id_list, images, table, trained
 from typer.testing import CliRunner
 
 from unfed import Project, __version__
@@ -68,6 +71,8 @@ def test_from_one_file_to_predictions(tmp_path):
         (["compare", "--strategies", "--seeds", 2], "alone"),
         (["compare", "--site", "a", "--seeds", 2], "with another seed"),
         (["forget", "--site", "a", "--dry-run"], "the standbys for b, c"),
+        (["forget", "--site", "a", "--dry-run"], "nothing was recorded"),
+        (["forget", "--class", "c1", "--audit", "full", "--yes"], "Not run: loss attack, calibrated attack."),
         (["forget", "--site", "a", "--audit", "full", "--yes"], "calibrated attack"),
         (["redefine", "--rename", "c0=[bold]x", "--yes"], "[bold]x"),
     ],
@@ -209,9 +214,33 @@ def test_output_survives_a_console_that_is_not_utf_8(tmp_path, encoding, zurich)
     assert r"\u6771 is not a project" in run("log", tmp_path / "東", status=2)
 
 
+def test_a_fallback_says_what_was_stopped_and_a_receipt_has_a_short_path(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    flags = ["--method", "drop-output", "--audit", "full", "--fallback", "--yes"]
+    monkeypatch.setattr("unfed.audit.evidence._verdict", lambda *_: ("residue", "It stands out."))
+    shown = unfed("forget", "p", "--class", "c1", *flags).stdout
+    assert "The check stopped drop-output" in shown and "by retrain (exact)" in shown
+    assert f"Receipt: {Path('p', 'receipts', 'request-1.json')}" in shown
+
+
+def test_init_names_an_npzs_classes_and_tells_few_rows_from_none(tmp_path):
+    pixels, labels = images("a", 400, classes=2)
+    np.savez(tmp_path / "a.npz", train_images=pixels, train_labels=labels)
+    np.savez(tmp_path / "b.npz", train_images=pixels[::-1], train_labels=np.r_[2, labels[1:]])
+    sites = [f"--site={name}={tmp_path / name}.npz" for name in "ab"]
+    lines = unfed("init", tmp_path / "p", *sites, "--set", "data.classes=x,y,z").stdout.splitlines()
+    assert lines[1].split() == ["site", "rows", "x", "y", "z"]
+    assert [line.split()[-1] for line in lines[3:5]] == ["0%", "<1%"]
+
+
 def test_the_demo(tmp_path):
     found = answer("demo", tmp_path / "demo")
     assert found["train"]["holdout"]["accuracy"] > 0.9 and found["verify"]["ok"]
-    assert [erasure["method"] for erasure in found["erasures"]] == ["standby", "retrain", "shapley"]
+    site, people, digit = found["erasures"]
+    assert (site["method"], people["method"], people["people"]["unmatched"]) == ("standby", "retrain", 0)
+    assert digit["evidence"]["references"] == 19 and (digit["exact"] or digit["verdict"] != "residue")
     assert 7 not in pl.read_csv(tmp_path / "demo" / "predictions.csv")["prediction"]
+    report = (tmp_path / "demo" / "report.html").read_text(encoding="utf-8")
+    [(together, alone)] = re.findall(r"it has ([\d.]+), and the\s+lone models have ([\d.]+) on", report)
+    assert float(together) > float(alone) + 0.03
     unfed("demo", tmp_path / "demo", status=1)

@@ -7,11 +7,12 @@ from typer import Argument
 
 from unfed.cli import evidence, preparing, results, training
 from unfed.cli.command import command
-from unfed.cli.terminal import Terminal
+from unfed.cli.terminal import Terminal, nearby
 from unfed.errors import RefusedError
 from unfed.project import Project
 
-_CREDIT = "1,797 handwritten digits by E. Alpaydin and C. Kaynak (UCI, 1998), cut into four sites."
+_CREDIT = "1,797 handwritten digits by E. Alpaydin and C. Kaynak (UCI, 1998)."
+_SITES = 8
 
 
 @command
@@ -27,7 +28,7 @@ def demo(
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise RefusedError(f"{folder} is not empty. Give the demo a new folder.")
     summary = _run(screen, folder)
-    screen.result(summary, f"The report is {summary['report']}")
+    screen.result(summary, f"The report is {nearby(summary['report'])}")
 
 
 def _run(screen: Terminal, folder: Path) -> dict[str, Any]:
@@ -37,8 +38,11 @@ def _run(screen: Terminal, folder: Path) -> dict[str, Any]:
         screen.say(f"\n$ unfed {command}", "bold cyan")
 
     screen.say(_CREDIT)
-    table, ids = _write_digits(folder / "data")
-    parts = split(table, folder / "data" / "sites", 4, label="digit", id="record", by="dirichlet", alpha=2.0)
+    table = _write_digits(folder / "data")
+    screen.say(f"They are dealt at random to {_SITES} sites, so each has too few to learn well alone.")
+    step(f"split {table} --out {folder / 'data' / 'sites'} --sites {_SITES} --label digit --id record")
+    parts = split(table, folder / "data" / "sites", _SITES, label="digit", id="record")
+    ids = _list_records(parts.sites["site-1"].path, folder / "data" / "erase-these.txt")
     step(f"init {folder} --site site-1=… --label digit --id record")
     sites = {name: part.path for name, part in parts.sites.items()}
     project = Project.init(folder, sites, label="digit", id="record", progress=screen.progress)
@@ -48,9 +52,14 @@ def _run(screen: Terminal, folder: Path) -> dict[str, Any]:
     training.show_trained(screen, trained := project.train())
 
     requests: dict[str, dict[str, Any]] = {
-        "--site site-3 --audit full": {"sites": "site-3", "audit": "full"},
+        "--site site-3": {"sites": "site-3"},
         f"--ids {ids}": {"ids": ids},
-        "--class 7 --method shapley --fallback": {"classes": "7", "method": "shapley", "fallback": True},
+        "--class 7 --method shapley --audit full --fallback": {
+            "classes": "7",
+            "method": "shapley",
+            "audit": "full",
+            "fallback": True,
+        },
     }
     erasures = []
     for flags, request in requests.items():
@@ -70,8 +79,7 @@ def _run(screen: Terminal, folder: Path) -> dict[str, Any]:
     return {"project": folder, "report": report, "train": trained, "erasures": erasures, "verify": verified}
 
 
-def _write_digits(folder: Path) -> tuple[Path, Path]:
-    """The table, and a list of twenty of its records."""
+def _write_digits(folder: Path) -> Path:
     import polars as pl
     from sklearn.datasets import load_digits
 
@@ -80,5 +88,12 @@ def _write_digits(folder: Path) -> tuple[Path, Path]:
     table = pl.DataFrame(digits.data.astype(int), schema=list(digits.feature_names))
     folder.mkdir(parents=True)
     table.with_columns(record=pl.Series(records), digit=digits.target).write_csv(folder / "digits.csv")
-    (folder / "erase-these.txt").write_text("\n".join(records[:20]) + "\n", encoding="utf-8")
-    return folder / "digits.csv", folder / "erase-these.txt"
+    return folder / "digits.csv"
+
+
+def _list_records(site: Path, out: Path) -> Path:
+    """The ids of that site's first twenty."""
+    import polars as pl
+
+    out.write_text("\n".join(pl.read_csv(site)["record"][:20]) + "\n", encoding="utf-8")
+    return out

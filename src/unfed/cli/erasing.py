@@ -104,6 +104,8 @@ def forget(
             results.show_figures(screen, stopped.erasure)
         raise
     screen.result(erasure, requests.show_plan if dry_run else requests.show_outcome)
+    if dry_run:
+        screen.hint("This was a dry run: nothing was recorded or erased.")
 
 
 @command

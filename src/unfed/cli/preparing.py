@@ -114,7 +114,7 @@ def show_split(screen: Terminal, parts: SplitResult) -> None:
 
 def show_understood(screen: Terminal, understood: Understood) -> None:
     schema = understood.schema
-    _show_sites(screen, understood.sites)
+    _show_sites(screen, understood.sites, _numbered_classes(understood))
     what = "Labels, any number a record" if schema.multi_label else "Classes"
     screen.say(f"{what}{f' (column {schema.label})' if schema.label else ''}: {', '.join(schema.classes)}")
     if len(schema.classes) == 2 and not schema.multi_label:
@@ -141,22 +141,35 @@ def show_understood(screen: Terminal, understood: Understood) -> None:
 
 
 def _show_joined(screen: Terminal, understood: Understood) -> None:
-    _show_sites(screen, understood.sites)
+    _show_sites(screen, understood.sites, _numbered_classes(understood))
     screen.notes(understood.notes)
     screen.say(
         "It takes part from the next round on: run `unfed train`, for a network with more training.rounds."
     )
 
 
-def _show_sites(screen: Terminal, sites: Mapping[str, Mapping[str, Any]]) -> None:
+def _numbered_classes(understood: Understood) -> dict[str, str]:
+    """An npz's labels are places in `data.classes`."""
+    schema = understood.schema
+    places = {str(at): name for at, name in enumerate(schema.classes)}
+    labels = {label for site in understood.sites.values() for label in site["labels"]}
+    renamed = schema.kind == "images" and not schema.labels and labels.isdisjoint(schema.classes)
+    return places if renamed else {}
+
+
+def _show_sites(
+    screen: Terminal, sites: Mapping[str, Mapping[str, Any]], names: Mapping[str, str] | None = None
+) -> None:
     labels = sorted({label for site in sites.values() for label in site["labels"]})
     shown = labels if len(labels) <= 12 else []
     rows = [
-        [
-            name,
-            site["rows"],
-            *(f"{site['labels'].get(label, 0) / max(site['rows'], 1):4.0%}" for label in shown),
-        ]
+        [name, site["rows"], *(_share(site["labels"].get(label, 0), site["rows"]) for label in shown)]
         for name, site in sites.items()
     ]
-    screen.table(["site", "rows", *shown], rows)
+    screen.table(["site", "rows", *((names or {}).get(label, label) for label in shown)], rows)
+
+
+def _share(some: int, rows: int) -> str:
+    """A site that has few rows of a class must not look like one that has none."""
+    share = f"{some / max(rows, 1):4.0%}"
+    return " <1%" if some and share == "  0%" else share

@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 from unfed.cli.command import command
 from unfed.cli.evaluating import By
 from unfed.cli.options import Folder
-from unfed.cli.terminal import Terminal
+from unfed.cli.terminal import Terminal, nearby
 from unfed.project import Project
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def get(
 
 def show_report(screen: Terminal, written: Report) -> None:
     screen.notes(written.left_out)
-    screen.say(f"Report: {written.path}")
+    screen.say(f"Report: {nearby(written.path)}")
 
 
 def _show_export(screen: Terminal, done: Export) -> None:

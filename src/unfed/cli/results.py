@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from unfed.cli.terminal import Terminal
+from unfed.cli.terminal import Terminal, nearby
 from unfed.cli.training import MOST_SITES_SHOWN, cells, headings
 from unfed.runtime.words import count
 from unfed.store.flips import flips_in_words
@@ -76,7 +76,11 @@ def show_people(screen: Terminal, plan: Erasure) -> None:
 
 def show_erasure(screen: Terminal, erasure: Erasure) -> None:
     how = f"{erasure.method} ({'exact' if erasure.exact else 'approximate'})"
-    screen.say(f"\nErased {erasure.scope} by {how} in {erasure.seconds:.3g} s.", "bold")
+    if erasure.reason.startswith("The check stopped"):  # so the plan that was shown no longer holds
+        screen.say(f"\n{erasure.reason} It was retrained instead.", "yellow")
+    assert erasure.seconds is not None
+    took = "under 0.01" if erasure.seconds < 0.01 else f"{erasure.seconds:.3g}"
+    screen.say(f"\nErased {erasure.scope} by {how} in {took} s.", "bold")
     show_figures(screen, erasure)
     screen.notes([f"Overridden: {objection}." for objection in erasure.objections])
     screen.notes(erasure.notes)
@@ -88,9 +92,9 @@ def show_erasure(screen: Terminal, erasure: Erasure) -> None:
 
 def show_receipts(screen: Terminal, erasure: Erasure) -> None:
     if len(receipts := erasure.receipts) > 1:
-        screen.say(f"{len(receipts):,} receipts, from {receipts[0]} to {Path(receipts[-1]).name}")
+        screen.say(f"{len(receipts):,} receipts, from {nearby(receipts[0])} to {Path(receipts[-1]).name}")
     elif receipts:
-        screen.say(f"Receipt: {receipts[0]}")
+        screen.say(f"Receipt: {nearby(receipts[0])}")
 
 
 def show_repair(screen: Terminal, repaired: Repair) -> None:
@@ -143,6 +147,9 @@ def _show_evidence(screen: Terminal, evidence: Evidence) -> None:
             for t in evidence.tests
         ]
         screen.table(["test", "untouched", "result", count(evidence.references, "retrain"), "verdict"], rows)
+        skipped = [test for test in evidence.tests if test.result is None]
+        for why in dict.fromkeys(test.why for test in skipped):
+            screen.say(f"Not run: {', '.join(test.name for test in skipped if test.why == why)}. {why}")
     screen.say(f"Verdict: {evidence.verdict}. {evidence.why}", _COLOURS[evidence.verdict])
     if evidence.detectable is not None:
         screen.say(

@@ -44,6 +44,14 @@ def tolerate_any_encoding() -> None:
             stream.reconfigure(errors=_SPELL_OUT)
 
 
+def nearby(path: str | Path) -> Path:
+    """From the working folder, if it lies in there."""
+    try:
+        return Path(path).relative_to(Path.cwd())
+    except (ValueError, OSError):
+        return Path(path)
+
+
 def print_aside(text: str) -> None:
     print(_printable(text), file=sys.stderr, flush=True)
 
