@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import re
 import runpy
 import shlex
@@ -11,12 +12,19 @@ from pathlib import Path
 import pytest
 import typer
 from made_up import entries, table, tables, trained, write
+from torch import nn
 from typer.testing import CliRunner
 
 from unfed import Project
+from unfed.api.validation import validate
 from unfed.cli import app
 from unfed.config import file as config_file
+from unfed.config.defaults import BUILT_IN_NETWORKS
+from unfed.config.settings import Settings
+from unfed.coordinator.private import require_private_form
 from unfed.erasure.methods import METHODS
+from unfed.errors import InputError
+from unfed.families.base import family_of
 from unfed.families.neural.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
@@ -107,6 +115,98 @@ def test_the_reference_has_every_method_argument_and_field():
     for name, listed in results:
         kind = next(getattr(module, name) for module in modules if hasattr(module, name))
         assert {field.name for field in dataclasses.fields(kind)} <= set(re.findall(r"`(\w+)`", listed)), name
+
+
+def own_module(input_shape, classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(input_shape), classes))
+
+
+KINDS = {
+    "`mlp`": ["mlp"],
+    "Image networks": [kind for kind in BUILT_IN_NETWORKS if kind != "mlp"],
+    "Own module": [f"{__name__}:own_module"],
+    "`closed-form`": ["closed-form"],
+    "`trees`": ["trees"],
+}
+TABLE, IMAGES = (
+    {"kind": "table", "numbers": ["x"]},
+    {"kind": "images", "height": 16, "width": 16, "channels": 1},
+)
+# For each row that the validator decides, the settings that use its feature.
+FEATURES = {
+    "Tables": {"data": TABLE},
+    "Images": {"data": IMAGES},
+    "Several inputs": {"data": TABLE | {"inputs": ["x", "note"], "texts": ["note"]}},
+    "Several labels": {"data": {"label_columns": ["a", "b"]}},
+    "Own encoder": {"model": {"encoder": "own_models:batch_encoder"}},
+    "Monotone columns": {"data": TABLE, "model": {"monotone": {"x": 1}}},
+    "Differential privacy": {"privacy": {"epsilon": 3}},
+}
+WITH_NOISE = FEATURES | {
+    "Strategies": {"training": {"strategy": "fedprox"}},
+    "Sampled sites": {"training": {"sites_per_round": 1}},
+    "Standbys": {"erasure": {"standbys": True}},
+    "Masked sums": {"privacy": {"secure_sums": True}},
+}
+
+
+def combination(row, column):
+    lines = (ROOT / "docs" / "combinations.md").read_text().splitlines()
+    head, *rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:2] == "| "]
+    [cells] = [cells for cells in rows if cells[0].lstrip("[").startswith(row)]
+    cell = cells[head.index(column)]
+    assert re.match(r"Yes|No: \w|$", cell)
+    return cell
+
+
+def settings_of(kind, feature, **privacy):
+    data = feature.get("data", {})
+    usual = {} if "kind" in data else IMAGES if kind in KINDS["Image networks"] else TABLE
+    return Settings.model_validate(
+        feature
+        | {
+            "sites": {"a": "a.csv", "b": "b.csv"},
+            "data": {"classes": ["a", "b"]} | usual | data,
+            "model": {"kind": kind} | feature.get("model", {}),
+            "privacy": privacy | feature.get("privacy", {}),
+        }
+    )
+
+
+def accepted(settings):
+    try:
+        validate(settings)
+        require_private_form(family_of(settings.model, settings.data), settings)
+    except InputError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("column", KINDS)
+def test_the_combinations_are_what_the_validator_and_the_families_say(column):
+    for kind in KINDS[column]:
+        for row, feature in FEATURES.items():
+            cell = combination(row, column)
+            allowed = cell.startswith("Yes") and f"not `{kind}`" not in cell
+            assert accepted(settings_of(kind, feature)) == allowed, (kind, row)
+        settings = settings_of(kind, {})
+        family = family_of(settings.model, settings.data)
+        facts = dict.fromkeys(["Strategies", "Sampled sites", "Checkpoints"], family.incremental) | {
+            "Standbys": "standbys" in family.offers,
+            "Approximate methods": "gradients" in family.offers,
+            "Solved head": family.incremental and bool(family.network(["a", "b"]).solvable),
+            "GPU": family.device("cuda") == "cuda",
+        }
+        assert {row: combination(row, column).startswith("Yes") for row in facts} == facts, kind
+        assert (combination("GPU", column) == "Yes") == (family.device("auto") == "auto")
+
+
+def test_the_combinations_with_noise_are_what_the_validator_says():
+    for row, feature in WITH_NOISE.items():
+        if cell := combination(row, "With differential privacy"):
+            kinds = [kind for kind in ("mlp", "closed-form", "trees") if accepted(settings_of(kind, feature))]
+            private = [accepted(settings_of(kind, feature, epsilon=3)) for kind in kinds]
+            assert kinds and any(private) == cell.startswith("Yes"), row
 
 
 def test_every_setting_and_erasure_method_is_in_the_manual():
