@@ -8,6 +8,7 @@ demo: $(READY)
 	$(BIN)/unfed demo
 
 test: lint
+	$(BIN)/python -m compileall -q src  # once, for the many processes that the tests start
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(READY)

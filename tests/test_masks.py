@@ -212,7 +212,7 @@ def test_neither_a_leaver_with_a_new_key_nor_lack_of_consent_to_sampling_holds_u
     sites.lose_state("d")
     assert "every site in each round" in " ".join(made.forget(sites="d", dry_run=True).notes)
     made.forget(sites="d")
-    assert same(made, trained(tmp_path / "q"))
+    assert same(made, trained(tmp_path / "q", training__strategy="fedavg"))
 
 
 def test_a_founder_that_is_left_alone_is_named(tmp_path):

@@ -272,7 +272,7 @@ def test_a_plan_can_not_be_changed_dropped_or_added_later(tmp_path):
             refused()
     assert made.evaluate(table("fresh")).pooled.auc > 0.85 and runs(made) == [1, 1, 1]
     with pytest.raises((RefusedError, InputError), match="described without noise"):
-        project(tmp_path / "q").train(settings={"privacy.epsilon": 8})
+        project(tmp_path / "q").train(settings={"privacy.epsilon": 8, "training.strategy": "fedavg"})
 
 
 def test_a_site_that_has_lost_its_budget_gets_no_new_one_and_blocks_no_erasure(tmp_path):

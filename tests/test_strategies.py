@@ -113,7 +113,7 @@ def test_compare_shows_what_a_site_gains_by_joining(tmp_path):
     }
     made = trained(tmp_path / "p", frames, training__rounds=8, training__strategy="fedavg")
     rows = {row["method"]: row for row in made.compare_strategies().rows}
-    assert list(rows) == ["fedavg", "fedprox", "fedkper", "fedkper-prior", "closed-form", "trees", "alone"]
+    assert list(rows) == [*STRATEGIES, "closed-form", "trees", "alone"]
     assert rows["fedavg"]["global_accuracy"] == made.history().rounds[-1]["global_accuracy"]
     assert rows["fedavg"]["global_accuracy"] > rows["alone"]["global_accuracy"] + 0.1
     assert set(rows["alone"]["sites"]) == set(frames)

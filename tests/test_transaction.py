@@ -14,6 +14,8 @@ from unfed.erasure import purge
 from unfed.store.events import PurgeDone
 
 STRICT = {"audit.utility_budget": 0.0, "erasure.recovery_rounds": 1}
+# Under the default strategy, a solved head would mend the wreck.
+SGD = {"training__strategy": "fedavg"}
 WRECKING = {"method": "negate", "settings": STRICT}
 
 
@@ -95,7 +97,7 @@ def test_the_next_command_finishes_a_purge_that_a_crash_cut_short(tmp_path, monk
 
 
 def test_a_stopped_request_stays_pending_and_its_data_sits_out(tmp_path):
-    made = trained(tmp_path / "p")
+    made = trained(tmp_path / "p", **SGD)
     before = made.model().to_bytes()
     with pytest.raises(StoppedError, match=r"past the budget[\s\S]*--method retrain") as stop:
         made.forget(sites="b", **WRECKING)
@@ -103,11 +105,11 @@ def test_a_stopped_request_stays_pending_and_its_data_sits_out(tmp_path):
     assert "pending" in made.train(settings={"training.rounds": 5}).notes[0]
     assert participants(made) == ["a", "c"]
     assert made.forget(sites="b").request == 1
-    assert same(made, trained(tmp_path / "never", tables("ac"), training__rounds=5))
+    assert same(made, trained(tmp_path / "never", tables("ac"), training__rounds=5, **SGD))
 
 
 def test_a_withdrawn_request_lets_the_data_train_again(tmp_path):
-    made, undisturbed = trained(tmp_path / "p"), trained(tmp_path / "q")
+    made, undisturbed = trained(tmp_path / "p", **SGD), trained(tmp_path / "q", **SGD)
     for _ in range(2):  # the same list takes up the same request
         with pytest.raises(StoppedError):
             made.forget(ids=id_list(tmp_path, tables()["a"]["person"][:50]), **WRECKING)
@@ -122,7 +124,7 @@ def test_a_withdrawn_request_lets_the_data_train_again(tmp_path):
 
 
 def test_an_override_is_recorded_and_the_policy_comes_first(tmp_path):
-    made = trained(tmp_path / "p")
+    made = trained(tmp_path / "p", **SGD)
     made.forget(sites="b", override="the board agreed", **WRECKING)
     kinds = [entry["kind"] for entry in made.log()]
     assert kinds.index("policy") < kinds.index("erasure")
@@ -131,10 +133,10 @@ def test_an_override_is_recorded_and_the_policy_comes_first(tmp_path):
 
 
 def test_the_fallback_is_exact_and_nothing_stops_that(tmp_path):
-    made = trained(tmp_path / "p")
+    made = trained(tmp_path / "p", **SGD)
     erasure = made.forget(sites="b", fallback=True, **WRECKING)
     assert (erasure.method, erasure.objections) == ("retrain", [])
-    assert same(made, trained(tmp_path / "never", tables("ac")))
+    assert same(made, trained(tmp_path / "never", tables("ac"), **SGD))
 
 
 @pytest.mark.parametrize(

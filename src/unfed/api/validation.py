@@ -48,7 +48,7 @@ def _objection_to_noise(settings: Settings) -> str | None:
     training, erasure, schema = settings.training, settings.erasure, settings.data
     objections = {
         "pretrained encoders have no private form": settings.model.encoder_sources,
-        "training is by DP-SGD, so training.strategy must stay 'fedavg'": training.strategy != "fedavg",
+        "training is by DP-SGD, so training.strategy must be 'fedavg'": training.strategy != "fedavg",
         "each site samples its own people, so training.sites_per_round must be 0": training.sites_per_round,
         "each standby would cost a run, so take out erasure.standbys": erasure.standbys is True,
         "no method that uses footprints is private, so take out erasure.keep": erasure.keep

@@ -70,7 +70,10 @@ class Neural(Family):
 
     def pack(self, model: Model) -> Model:
         """Frozen weights are named by their hash if the module's own code gives them, as it does pretrained ones."""
-        network, model = self.network(model.classes), replace(model, velocity=None)
+        model = replace(model, velocity=None)
+        if self.settings.own_code is None:
+            return model
+        network = self.network(model.classes)
         frozen = model.weights[network.layout.frozen]
         if not len(frozen) or not np.array_equal(frozen, network.frozen_weights):
             return model
