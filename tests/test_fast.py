@@ -184,3 +184,15 @@ def test_another_strategy_brings_its_own_defaults_and_keeps_what_was_chosen(tmp_
     file = made.folder / "unfed.toml"
     file.write_text(file.read_text().replace('strategy = "fast"', 'strategy = "fedprox"'))
     assert dict(Project(made.folder).settings.training) == dict(expected) | {"rounds": 12}
+
+
+def test_a_head_that_is_too_sure_of_itself_is_tempered(tmp_path, monkeypatch):
+    def loss(name):
+        made = project(tmp_path / name, one_class_each(), training__rounds=1, model__calibrate=False)
+        return made.train().holdout.loss
+
+    usual, solve = loss("usual"), head.discriminant
+    monkeypatch.setattr(head, "discriminant", lambda *sums: 4 * solve(*sums))
+    assert loss("tempered") < 1.1 * usual
+    monkeypatch.setattr(head, "_TEMPERATURES", (1,))
+    assert loss("as it is") > 1.5 * usual

@@ -32,7 +32,7 @@ def public_key_path(store: Store) -> Path:
 
 
 def issue_missing(store: Store, state: State) -> None:
-    if not (missing := [one for one in state.with_status("done") if not path(store, one.number).exists()]):
+    if not (missing := [one for one in state.with_status("done") if not exists(path(store, one.number))]):
         return
     key = _signing_key(store)
     for request in missing:
@@ -85,13 +85,13 @@ def _canonical(statement: object) -> bytes:
 def signing_key_fault(store: Store) -> str | None:
     """Why the next receipt could not be signed with the key that signed the others, if it could not."""
     secret, public = store.signing_key, public_key_path(store)
-    if not secret.exists():
-        fault = "is gone" if public.exists() else None
+    if not exists(secret):
+        fault = "is gone" if exists(public) else None
     else:
         sound = len(raw := secret.read_bytes()) == _KEY_BYTES
         fault = (
             None
-            if sound and (not public.exists() or _pem(raw).split() == public.read_bytes().split())
+            if sound and (not exists(public) or _pem(raw).split() == public.read_bytes().split())
             else "is damaged"
         )
     return fault and (

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unfed.errors import RefusedError
+from unfed.runtime.durable import exists
 from unfed.store.events import Event, Init, Version
 from unfed.store.files import Files
 from unfed.store.ledger import Ledger, first_break
@@ -27,13 +28,13 @@ class Store:
         self.receipts = project / "receipts"
 
     def create(self) -> None:
-        if not self.ledger.path.exists() and any(self.receipts.glob("request-*")):
+        if not exists(self.ledger.path) and any(self.receipts.glob("request-*")):
             raise RefusedError(
                 f"{self.receipts} records erasures, but the ledger that upholds them is gone. "
                 f"Restore {self.folder} from a backup."
             )
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.ledger.path.exists():
+        if not exists(self.ledger.path):
             draft = Ledger(self.folder / ".ledger.draft")
             draft.path.unlink(missing_ok=True)
             draft.create(Init(secrets.token_hex(8)))

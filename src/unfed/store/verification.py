@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unfed.errors import InputError, RefusedError
+from unfed.runtime.durable import exists
 from unfed.store.ledger import Entry
 from unfed.store.rollback import orphans
 from unfed.store.state import State
@@ -53,8 +54,8 @@ def _verify(
         except InputError as error:
             if paper in receipts or key is not None:
                 raise
-            problems += [str(error)] if paper.exists() else []  # or else it is being signed again
-    if papers or store.signing_key.exists():
+            problems += [str(error)] if exists(paper) else []  # or else it is being signed again
+    if papers or exists(store.signing_key):
         from unfed.store.receipts import signing_key_fault
 
         problems += filter(None, [signing_key_fault(store)])

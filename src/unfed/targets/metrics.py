@@ -24,6 +24,8 @@ _CONFIDENCE_EDGES = sigmoid(np.arange(-7, 8))
 # Guessing passes this many standard errors one time in a hundred.
 _BEYOND_CHANCE = 2.33
 _PERFECT_AUC = 0.999
+# Among many classes, most pairs are easy to tell apart. So there a sound model can reach that AUC too.
+_PERFECT_ACCURACY = 0.995
 
 
 class MetricState(NamedTuple):
@@ -161,6 +163,7 @@ def doubts(figures: Figures | None) -> list[str]:
         (where, one.auc)
         for where, one in subjects.items()
         if one.auc is not None and one.auc >= _PERFECT_AUC and one.auc > (one.chance_auc or 0)
+        if one.positive is not None or one.labels is not None or one.accuracy >= _PERFECT_ACCURACY
     ]
     if perfect:
         where, value = perfect[0]

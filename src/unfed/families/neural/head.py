@@ -21,8 +21,10 @@ from unfed.targets.metrics import headline
 
 # Keeps the covariance invertible where there are very many rows for each feature.
 _LEAST_SHRINKAGE = 1e-3
+# Features are not normally distributed, so the discriminant is too sure of itself. Validation rows say how much.
+_TEMPERATURES = (1, 2, 4, 8)
 # The log-odds of a class that has no training rows.
-_NEVER = -30.0
+_NEVER = -240.0
 
 
 def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
@@ -33,13 +35,14 @@ def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Mode
     totals = cohort.sum(HeadStatistics(cohort.view, (trained.bare(),), Rows()), sites)
     if not totals.rows:
         return trained
-    solved = replace(trained, head=discriminant(totals["counts"], totals["sums"], totals["products"]))
-    validation = evaluate(cohort, [trained, solved], Rows("validation"), sites)
-    before, after = validation.figures(0), validation.figures(1)
-    if before is None or after is None:
-        return solved
-    classes = len(model.classes)
-    return solved if headline(after, classes)[1] > headline(before, classes)[1] else trained
+    head = discriminant(totals["counts"], totals["sums"], totals["products"])
+    solved = [replace(trained, head=head / temperature) for temperature in _TEMPERATURES]
+    validation = evaluate(cohort, [trained, *solved], Rows("validation"), sites)
+    if not (figures := [one for at in range(1 + len(solved)) if (one := validation.figures(at))]):
+        return solved[0]
+    best = int(np.argmin([one.loss or 0.0 for one in figures[1:]]))
+    before, after = (headline(figures[at], len(model.classes))[1] for at in (0, 1 + best))
+    return solved[best] if after > before else trained
 
 
 def discriminant(counts: Array, sums: Array, products: Array) -> Array:
