@@ -99,14 +99,14 @@ def choice() -> None:
         scores = []
         with scratch() as folder:
             project = setups[name](folder, seed=SEARCH_SEED)
-            for settings in ({}, NO_HEAD, FEDAVG):
+            for settings in ({"training.solve_head": True}, NO_HEAD, FEDAVG):
                 afresh(project).train(
                     settings=settings | {"erasure.standbys": False, "training.track": False}
                 )
                 scores.append(headline(validation(project), len(project.model().classes))[1])
         return [name, *scores]
 
-    headings = ["Data", "`fast`", "Without a solved head", "`fedavg`"]
+    headings = ["Data", "`fast`, with a solved head", "Without", "`fedavg`"]
     table("Validation AUC (two classes) or accuracy", headings, map(row, setups))
 
 
@@ -165,8 +165,10 @@ def images() -> None:
 
 def tables() -> None:
     for name in [name for name in SETUPS if name not in TEST_IMAGES]:
-        ours = {"Default": _ours, "Without a solved head": partial(_ours, settings=NO_HEAD)}
-        _race(name, ours | {"The loop, at FedAvg's defaults": partial(_loops, lr=0.05, batch_size=32)})
+        _race(
+            name,
+            {"Default": _ours, "The loop, at FedAvg's defaults": partial(_loops, lr=0.05, batch_size=32)},
+        )
 
 
 def skew() -> None:

@@ -54,6 +54,8 @@ def project(folder, frames=None, engine=None, **settings):
     own, sampled = ":" in chosen.get("model.kind", ""), chosen.get("training.sites_per_round")
     if chosen.get("training.strategy", "fedavg" if own or sampled else "fast") != "fast":
         chosen.setdefault("training.lr", 0.2)  # or SGD would learn little in so few rounds
+    elif chosen.get("model.kind", "mlp") == "mlp" and not {"privacy.epsilon", "training.lr"} & {*chosen}:
+        chosen.setdefault("training.solve_head", True)  # as images have it, whose tests are fewer and slower
     return Project.init(folder, paths, label="label", id="person", settings=chosen, engine=engine)
 
 

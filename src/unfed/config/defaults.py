@@ -6,12 +6,12 @@ from typing import Any
 DEFAULT_MODELS = {"table": "mlp", "images": "cnn"}
 BUILT_IN_NETWORKS = ("mlp", "cnn", "cnn-fedkper", "resnet18", "vit")
 
-_SGD = {"batch_size": 32, "momentum": 0.9, "weight_decay": 1e-4, "server_momentum": 0.0, "solve_head": False}
+_SGD = {"batch_size": 32, "momentum": 0.9, "weight_decay": 1e-4, "server_momentum": 0.0}
 _FOR_SGD = {
     "table": _SGD | {"rounds": 30, "local_epochs": 2, "lr": 0.05, "lr_decay": 0.9},
     "images": _SGD | {"rounds": 30, "local_epochs": 1, "lr": 0.02, "lr_decay": 0.97},
 }
-_FAST = {"local_epochs": 1, "weight_decay": 0.0, "server_momentum": 0.6, "solve_head": True}
+_FAST = {"local_epochs": 1, "weight_decay": 0.0, "server_momentum": 0.6}
 _FOR_FAST = {
     "table": _FAST | {"rounds": 12, "batch_size": 256, "lr": 0.1, "lr_decay": 0.87, "momentum": 0.9},
     "images": _FAST | {"rounds": 6, "batch_size": 32, "lr": 0.03, "lr_decay": 0.7, "momentum": 0.8},
@@ -21,7 +21,11 @@ _OF_SGD = ("lr", "lr_decay", "lr_floor", "momentum", "weight_decay")
 
 
 def training_defaults(data: str, strategy: object) -> dict[str, Any]:
-    return {"strategy": strategy} | (_FOR_FAST if strategy == "fast" else _FOR_SGD)[data]
+    fast = strategy == "fast"
+    # On tables a solved head gains next to nothing.
+    return {"strategy": strategy, "solve_head": fast and data == "images"} | (
+        _FOR_FAST if fast else _FOR_SGD
+    )[data]
 
 
 def default_strategy(kind: object, training: Mapping[str, Any], *, private: bool) -> str:
