@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -14,8 +15,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from unfed import Project
 from unfed.config import file as config_file
 from unfed.config.settings import ModelSettings
+from unfed.coordinator.survey import members
 from unfed.families.neural import head
 from unfed.families.neural.architecture import architecture
+from unfed.families.neural.editing import with_classes
 from unfed.families.neural.site import muon
 from unfed.families.neural.stack import ModuleStack
 from unfed.families.neural.tasks import LocalTraining
@@ -79,9 +82,16 @@ def test_the_head_is_scikit_learns_discriminant_where_rows_abound(classes, width
     np.testing.assert_allclose(ours, theirs, atol=0.003)
 
 
-def test_a_class_without_rows_is_never_predicted():
-    found = head.discriminant(np.array([2, 0, 2]), np.array([[0.0], [0], [8]]), np.array([36.0]))
-    assert np.isfinite(found).all() and (found[1] @ [[-5, 2, 9], [1, 1, 1]]).max() < -20
+def test_a_sites_few_rows_of_a_class_are_in_none_of_the_sums(tmp_path, monkeypatch):
+    seen, solve = [], head.discriminant
+    monkeypatch.setattr(head, "discriminant", lambda *sums: seen.append(sums) or solve(*sums))
+    frames = one_class_each()
+    frames["a"] = pl.concat([frames["a"], table("few", 30, classes=3).filter(label="c2")[:8]])
+    made = trained(tmp_path / "p", frames, erasure__standbys=False)
+    with made._opener.session() as session:
+        counts = members(session).class_counts("abc", made.model().classes)
+    assert counts[0, 2] and seen[0][0].tolist() == np.diag(counts).tolist()
+    assert trained(tmp_path / "q", {name: frames[name] for name in "ab"}).model().head is None
 
 
 @pytest.mark.parametrize(("kind", "classes", "layers"), [
@@ -122,6 +132,9 @@ def test_one_site_that_sends_no_statistics_means_no_head_and_a_note(tmp_path):
     made = project(tmp_path / "p", one_class_each(), engine, training__rounds=1)
     assert any("--statistics" in note and ": b." in note for note in made.train().notes)
     assert made.model().head is None
+    agreed = Project(made.folder)
+    assert agreed.train().new_rounds == 0 and agreed.model().head is not None
+    assert same(agreed, trained(tmp_path / "from the start", one_class_each(), training__rounds=1))
 
     solved = trained(tmp_path / "q", one_class_each("abcd"), training__rounds=1, training__seed=1)
     erasure = Project(solved.folder, engine=engine).forget(sites="d", method="retrain")
@@ -196,3 +209,33 @@ def test_a_head_that_is_too_sure_of_itself_is_tempered(tmp_path, monkeypatch):
     assert loss("tempered") < 1.1 * usual
     monkeypatch.setattr(head, "_TEMPERATURES", (1,))
     assert loss("as it is") > 1.5 * usual
+
+
+def test_the_audit_sees_through_the_head(tmp_path):
+    def evidence(solve_head):
+        settings = {"training__rounds": 1, "training__solve_head": solve_head, "audit__references": 3}
+        made = trained(tmp_path / f"{solve_head}", one_class_each("abcd"), training__seed=1, **settings)
+        erasure = made.forget(sites="d", method="subtract", audit="full", override="only the tests matter")
+        return erasure.evidence, erasure.forget_accuracy, made.model().head is not None
+
+    (with_head, on_leaver, has_head), (without, on_leaver_without, _) = evidence(True), evidence(False)
+    assert has_head and with_head == without and on_leaver != on_leaver_without
+
+
+def test_a_head_is_dropped_where_other_outputs_would_have_it_in_other_layers(tmp_path):
+    made = trained(tmp_path / "p", tables(classes=5), model__hidden=[16, 8], training__rounds=1)
+    model = replace(made.model(), head=np.ones((5, 9), np.float32))
+    with made._opener.session() as session:
+        renamed, fewer = (
+            with_classes(members(session), model, {name: [name] for name in names})
+            for names in (model.classes[::-1], model.classes[1:])
+        )
+    assert renamed.head.shape == (5, 9) and fewer.head is None
+
+
+def test_a_personal_model_has_its_own_calibration(tmp_path):
+    made = trained(tmp_path / "p")
+    made.predict(table("x"), site="a")
+    personal = made.model("a")
+    assert personal.calibration is not None and personal.velocity is None
+    assert not np.array_equal(personal.calibration, made.model().calibration)

@@ -4,11 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import dotted, images, project, table
+from made_up import dotted, images, project, table, trained
 from torch import nn
 
 from unfed import Project
 from unfed.models.networks import AveragePool
+from unfed.runtime import numerics
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -68,3 +69,22 @@ def test_a_gpu_predicts_as_a_cpu_does_even_where_the_caller_allows_tf32(tmp_path
 def test_pooling_by_products_is_adaptive_pooling(height, width):
     maps = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(AveragePool(height, width, 4)(maps), nn.AdaptiveAvgPool2d(4)(maps))
+
+
+def gpu_settings():
+    backends = torch.backends
+    return (
+        [node.fp32_precision for node in (backends.cudnn.conv, backends.cudnn.rnn)],
+        (backends.cudnn.allow_tf32, backends.cudnn.deterministic, backends.cuda.mem_efficient_sdp_enabled()),
+        torch.are_deterministic_algorithms_enabled(),
+    )
+
+
+def test_the_settings_for_a_gpu_let_a_model_be_exported_and_come_back(tmp_path, monkeypatch):
+    pytest.importorskip("onnxscript")
+    made, usual, pin = trained(tmp_path / "p"), gpu_settings(), numerics._pin_precision
+    monkeypatch.setattr(numerics, "_pin_precision", lambda undo: (pin(undo), numerics._pin_gpu(undo)))
+    with numerics.pinned():
+        assert gpu_settings() == (["none", "none"], (False, True, False), True)
+    assert "model.onnx" in made.export(tmp_path / "out", format="onnx").files
+    assert gpu_settings() == usual

@@ -48,8 +48,8 @@ def examine(
     references: Sequence[Model],
     policy: AuditSettings,
 ) -> list[Evidence]:
-    # Residue lies in the weights. A calibration on retained rows could mask it, but not remove it.
-    models, count = [model.uncalibrated() for model in (untouched, *results, *references)], len(references)
+    # Residue lies in the weights. A calibration or a head from retained rows could mask it, but not remove it.
+    models, count = [model.bare() for model in (untouched, *results, *references)], len(references)
     if not cohort.family.seeded:
         distances = drift(cohort, models, count)
         return [weigh_exactly(distances, at) for at in range(1, len(results) + 1)]

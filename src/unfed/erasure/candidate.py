@@ -122,4 +122,6 @@ def attempt(context: Context, method: Method) -> Candidate:
         if model.classes != context.cohort.classes:
             model = with_classes(context.cohort, model)
         model = tuned(context.cohort, model, context.cohort.sites)
-    return Candidate(outcome, model, with_outputs, time.perf_counter() - began)
+    return Candidate(
+        outcome, model, with_outputs if context.scope.classes else model, time.perf_counter() - began
+    )

@@ -202,9 +202,11 @@ def _measure(
         others = full.train_references(cohort, context.specs, policy.model_copy(update={"references": 1}))
 
     with_outputs = [candidate.with_outputs for candidate in candidates.values()]
+    # A head is solved only once the erased outputs are gone, and without it a method would look worse than it is.
+    as_left = context.scope.classes and not context.untouched.wants_head
     kept = [
         utility.test or utility.pooled if context.scope.classes else utility.pooled
-        for utility in assess(cohort, with_outputs if context.scope.classes else models)
+        for utility in assess(cohort, with_outputs if as_left else models)
     ]
     columns: dict[str, Sequence[Any]] = {
         "method": names,

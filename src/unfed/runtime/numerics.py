@@ -76,13 +76,17 @@ def _pin_process(undo: ExitStack) -> None:
 def _pin_gpu(undo: ExitStack) -> None:
     """Kernels that add in a fixed order, in full single precision. PyTorch warns of an operation that has none."""
     backends: Any = torch.backends
-    for node, name, wanted in (
-        (backends.cudnn, "benchmark", False),
-        (backends.cudnn, "deterministic", True),
-        (backends.cudnn.conv, "fp32_precision", "ieee"),
-        (backends.cudnn.rnn, "fp32_precision", "ieee"),
-    ):
-        _change(undo, partial(setattr, node, name), getattr(node, name), wanted)
+    cudnn, tf32 = backends.cudnn, True
+    with suppress(RuntimeError):  # raised if the caller has made it disagree with the tree of precisions
+        tf32 = cudnn.allow_tf32
+    for node in (cudnn, cudnn.conv, cudnn.rnn):
+        undo.callback(setattr, node, "fp32_precision", node.fp32_precision)
+        node.fp32_precision = "none"
+    # Through this older setting, which `torch.export` reads and holds against the tree.
+    cudnn.allow_tf32 = False
+    undo.callback(setattr, cudnn, "allow_tf32", tf32)
+    _change(undo, partial(setattr, cudnn, "benchmark"), cudnn.benchmark, False)
+    _change(undo, partial(setattr, cudnn, "deterministic"), cudnn.deterministic, True)
     # The backward pass of this kind of attention adds in any order. The other fused kinds take no float32.
     _change(undo, backends.cuda.enable_mem_efficient_sdp, backends.cuda.mem_efficient_sdp_enabled(), False)
     if not torch.are_deterministic_algorithms_enabled():

@@ -106,6 +106,21 @@ class Run:
             self.lanes.standbys = standbys.open_lanes(self.session, self.cohort, self.members)
             self.rebuild_standbys()
 
+    def solve_missing_heads(self) -> None:
+        """For a run that was stopped before its last save, or whose sites allow statistics only now."""
+        session, cohort, solved = self.session, self.cohort, False
+        if not standbys.can_replay(session, cohort):
+            return
+        last = session.specs()[-1]
+        for lane in (self.lanes.main, *self.lanes.standbys.values()):
+            if lane.model is None or lane.present or not lane.model.wants_head or lane.model.head is not None:
+                continue
+            sites = sorted(({*last.sites} - {*last.silent}) & lane.sites & {*cohort.sites})
+            if (model := cohort.family.with_solved_head(cohort, lane.model, sites)).head is not None:
+                lane.model, solved = tuned(cohort, model, sites, solve=False), True
+        if solved:
+            self.save("head", session.version.rounds, last=False)
+
     def advance(self, numbers: range) -> None:
         cohort, settings, lanes = self.cohort, self.session.settings.training, self.lanes
         recorded = settings.model_dump(mode="json")

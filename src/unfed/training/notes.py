@@ -62,7 +62,8 @@ def after_training(session: Session, cohort: Cohort, done: int) -> list[str]:
     ).wants_head:
         notes.append(
             "The model has no solved head, which gains most where sites differ in their classes. It needs "
-            f"`unfed deploy site --statistics` at every site, and these run without: {', '.join(refusing)}."
+            f"`unfed deploy site --statistics` at every site and then `unfed train`. These run without: "
+            f"{', '.join(refusing)}."
         )
     if cohort.federation.masked and kept_level(cohort, session.settings) != "aggregates":
         notes.append(

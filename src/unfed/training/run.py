@@ -79,6 +79,7 @@ def train(session: Session, accept: Accept) -> Trained:
         run.rebuild_standbys()
         run.advance(range(done + 1, session.settings.training.rounds + 1))
         run.add_founders_standby()
+        run.solve_missing_heads()
         model, cohort = run.lanes.main.trained(), run.cohort
     personal_accuracy = personal.refresh(session, cohort)
     seconds = time.perf_counter() - began

@@ -18,14 +18,15 @@ def with_classes(cohort: Cohort, model: Model, sources: Mapping[str, Sequence[st
     sources = sources or {name: [name] for name in cohort.classes}
     mix = np.array([[old in olds for old in model.classes] for olds in sources.values()], float)
     mix /= np.maximum(mix.sum(1, keepdims=True), 1)
-    weights = network_of(cohort.view, model.classes).remix_outputs(model.weights, mix)
+    network = network_of(cohort.view, model.classes)
+    head = model.head if network.with_outputs(len(mix)).solvable == network.solvable else None
     positive = positive_index(cohort, (*sources,), cohort.sites)
     return Model(
-        weights,
+        network.remix_outputs(model.weights, mix),
         model.scaler,
         (*sources,),
         positive=positive,
         multi_label=model.multi_label,
         wants_head=model.wants_head,
-        head=None if model.head is None else (mix @ model.head).astype(np.float32),
+        head=None if head is None else (mix @ head).astype(np.float32),
     )

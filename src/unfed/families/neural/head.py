@@ -23,8 +23,6 @@ from unfed.targets.metrics import headline
 _LEAST_SHRINKAGE = 1e-3
 # Features are not normally distributed, so the discriminant is too sure of itself. Validation rows say how much.
 _TEMPERATURES = (1, 2, 4, 8)
-# The log-odds of a class that has no training rows.
-_NEVER = -240.0
 
 
 def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Model:
@@ -33,7 +31,7 @@ def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Mode
     if not network_of(cohort.view, model.classes).solvable or cohort.refusing_statistics(sites):
         return trained
     totals = cohort.sum(HeadStatistics(cohort.view, (trained.bare(),), Rows()), sites)
-    if not totals.rows:
+    if not (totals.rows and totals["counts"].all()):  # no site has enough rows of some class
         return trained
     head = discriminant(totals["counts"], totals["sums"], totals["products"])
     solved = [replace(trained, head=head / temperature) for temperature in _TEMPERATURES]
@@ -48,7 +46,7 @@ def with_solved_head(cohort: Cohort, model: Model, sites: Sequence[str]) -> Mode
 def discriminant(counts: Array, sums: Array, products: Array) -> Array:
     """[class, feature and bias], from the rows by class, Σφ by class, and the upper triangle of Σφφᵀ."""
     rows, width = counts.sum(), sums.shape[1]
-    means = sums / np.maximum(counts, 1)[:, None]
+    means = sums / counts[:, None]
     covariance = np.empty((width, width))
     upper = ~np.tri(width, k=-1, dtype=bool)
     covariance[upper] = covariance.T[upper] = products
@@ -58,8 +56,7 @@ def discriminant(counts: Array, sums: Array, products: Array) -> Array:
     covariance.flat[:: width + 1] += shrinkage * max(np.trace(covariance) / width, 1e-6)
     # Around the overall mean, so that the logits stay small enough for single precision.
     centre = sums.sum(0) / rows
-    offsets = np.where(counts[:, None] > 0, means - centre, 0)
+    offsets = means - centre
     weights = torch.linalg.solve(torch.from_numpy(covariance), torch.from_numpy(offsets.T)).numpy().T
-    priors = np.log(counts / rows, out=np.full(len(counts), _NEVER), where=counts > 0)
-    biases = priors - (weights * (offsets / 2 + centre)).sum(1)
+    biases = np.log(counts / rows) - (weights * (offsets / 2 + centre)).sum(1)
     return np.column_stack([weights, biases]).astype(np.float32)

@@ -56,7 +56,7 @@ class Scorecard(FixedFeatures):
 
     def used(self, codes: Tensor) -> Tensor:
         knots, hats = self._hats(codes)
-        used = torch.bincount(knots.flatten(), hats.flatten(), self.width).cpu() > 0
+        used = torch.bincount(knots[hats > 0], minlength=self.width).cpu() > 0
         used[self._flags] = codes[:, self.numbers :].sum(0).cpu() > 0
         return used
 

@@ -27,6 +27,10 @@ _ROWS_A_PRODUCT = 2048
 @torch.no_grad()
 def _statistics(site: Site, task: HeadStatistics, sample: Sample) -> Contribution:
     [model] = task.models
+    # These sums are by class, so each class is a group. The features of a few rows give those rows away.
+    sample = sample.take(sample.counts[sample.targets] >= task.view.min_group)
+    if not len(sample):
+        return Contribution()
     network = network_of(task.view, model.classes)
     width = network.width_into(network.solvable[0])
     sums, products = np.zeros((sample.classes, width)), np.zeros((width, width))
