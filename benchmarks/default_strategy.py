@@ -40,9 +40,9 @@ GRIDS = {"images": ((0.02, 0.04, 0.08), (32, 64)), "table": ((0.05, 0.15, 0.45),
 # What `search` found.
 BEST = {
     "Blood cells": (0.02, 32),
-    "X-rays": (0.02, 32),
-    "Credit, 4 sites": (0.05, 32),
-    "Credit, 100 sites": (0.05, 32),
+    "X-rays": (0.04, 32),
+    "Credit, 4 sites": (0.15, 32),
+    "Credit, 100 sites": (0.45, 32),
 }
 
 

@@ -58,7 +58,7 @@ class Study:
         """A person's site and part follow from their id, so each split gives everyone another."""
         return self.rows.with_columns(person=pl.format("{}-{}", pl.lit(split), "person"))
 
-    def never_held_out(self) -> "Study":
+    def never_held_out(self) -> Study:
         """Of the people whom none of the benchmark's splits has in its holdout."""
         parts = [hashing.parts(hashing.hash_ids(self.renamed(split)["person"])) for split in range(SPLITS)]
         rows = self.rows.filter((np.array(parts) != hashing.PARTS.index("holdout")).all(0))

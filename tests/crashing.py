@@ -63,7 +63,7 @@ def in_child(work):
         try:
             work()
             os._exit(0)
-        except (UnfedError, OSError, KeyboardInterrupt):
+        except UnfedError, OSError, KeyboardInterrupt:
             os._exit(1)
     return os.waitpid(child, 0)[1] == 0
 

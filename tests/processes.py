@@ -52,7 +52,7 @@ class ProcessEngine:
             process.kill()
             process.communicate()
 
-    def _process(self, name: str) -> "subprocess.Popen[bytes]":
+    def _process(self, name: str) -> subprocess.Popen[bytes]:
         if name not in self._processes:
             start = json.dumps({"setup": vars(self._setups[name]), "path": sys.path}, default=_plain)
             command = [sys.executable, __file__, start]

@@ -27,7 +27,7 @@ FAMILIES = {
 def machine(cores):
     """The libraries start with as many threads as there are cores."""
     with pytest.MonkeyPatch.context() as patch, ExitStack() as undo:
-        patch.setattr(os, "sched_getaffinity", lambda process: range(cores), raising=False)
+        patch.setattr(os, "process_cpu_count", lambda: cores)
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(cores)
         with threadpool_limits(cores, "blas"):

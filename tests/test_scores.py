@@ -27,7 +27,7 @@ def test_pooled_counts_give_the_figures_of_the_pooled_rows(seed, classes, cut):
         model.target.measure(model, logs[part], targets[part]) for part in (slice(cut), slice(cut, None))
     ]
     found, chances, two = (
-        scores.figures(model, scores.MetricState(*map(np.add, *parts))),
+        scores.figures(model, scores.MetricState(*map(np.add, *parts, strict=True))),
         np.exp(logs),
         classes == 2,
     )

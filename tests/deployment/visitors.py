@@ -25,7 +25,7 @@ def knock(ours, *kits):
         try:
             connection.request("GET", "/")
             found.append(bool(connection.getresponse().status))
-        except (ssl.SSLError, ConnectionError):
+        except ssl.SSLError, ConnectionError:
             found.append(False)
     return found
 

@@ -1,7 +1,5 @@
 """Erasures, redefinitions and comparisons, as a person reads them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -127,7 +125,10 @@ def show_utility(screen: Terminal, heading: str, before: Utility, after: Utility
         ("all sites", before.pooled, after.pooled),
         *([("test set", before.test, after.test)] if after.test else []),
     ]
-    rows = [[name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:])] for name, was, now in groups]
+    rows = [
+        [name, cells(now)[0], *map(_change, cells(was)[1:], cells(now)[1:], strict=True)]
+        for name, was, now in groups
+    ]
     titles = headings(after.pooled)
     if (earlier := headings(before.pooled)) != titles:  # with other classes, F1 has another meaning
         titles = [new if old == new else f"{old}→{new}" for old, new in zip(earlier, titles, strict=True)]

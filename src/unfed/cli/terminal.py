@@ -1,7 +1,5 @@
 """What a command prints and asks. Results go to standard output, all else to standard error."""
 
-from __future__ import annotations
-
 import codecs
 import dataclasses
 import io
@@ -48,7 +46,7 @@ def nearby(path: str | Path) -> Path:
     """From the working folder, if it lies in there."""
     try:
         return Path(path).relative_to(Path.cwd())
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return Path(path)
 
 

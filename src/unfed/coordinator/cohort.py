@@ -103,7 +103,7 @@ class Cohort:
         rows = [self.statuses[site].training_rows for site in sites]
         return np.array([[counts.get(name, 0) for name in classes] for counts in rows], float)
 
-    def unrecorded(self) -> "Cohort":
+    def unrecorded(self) -> Cohort:
         """The same sites, for rounds that belong to no model of the project."""
         return replace(self, journal=[], _known={})
 

@@ -52,7 +52,7 @@ class Records:
     files: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     """What the user should hear about, such as categories that the model does not know."""
-    contents: dict[str, "Contents"] = field(default_factory=dict)
+    contents: dict[str, Contents] = field(default_factory=dict)
     """The images and texts that are to be encoded, by the input's name."""
     features: NDArray[np.float32] | None = None
     """Once they are: each row's columns and their features together."""

@@ -29,7 +29,7 @@ class Control:
         try:
             self._socket = sockets.connect(home.socket)
             sockets.send(self._socket, command.encode())
-        except (ConnectionError, FileNotFoundError):
+        except ConnectionError, FileNotFoundError:
             raise self._without_server("is not running") from None
 
     def carry(self, errands: Sequence[Order], timeout: float) -> list[Order]:

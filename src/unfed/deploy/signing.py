@@ -33,7 +33,7 @@ def read_request(path: Path) -> tuple[str, str]:
         key, [name] = request.public_key(), request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise InputError(
             f"{path} is damaged, or is no signing request. A site makes one with `unfed deploy request`."
         ) from None

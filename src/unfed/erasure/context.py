@@ -57,7 +57,7 @@ class Context:
         """Those of them that a replay from round zero would pass through. A retrain starts from the last."""
         return passed(self.cohort, self.specs, self.checkpoints, kept_level(self.cohort, self.settings))
 
-    def rounds_skipped(self, method: "Method") -> int:
+    def rounds_skipped(self, method: Method) -> int:
         return self.resumable[-1].rounds if method.name == "retrain" and self.resumable else 0
 
     # The rest is for methods that work on gradients.

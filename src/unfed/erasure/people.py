@@ -45,7 +45,7 @@ class People:
     def matched(self) -> int:
         return self.listed - self.unmatched - self.already_erased
 
-    def __add__(self, other: "People") -> "People":
+    def __add__(self, other: People) -> People:
         """Of two lists, so without the places."""
         return People(
             self.listed + other.listed,
@@ -63,7 +63,7 @@ class People:
         return record | {"rows_in_files": rows}
 
     @classmethod
-    def from_the_record(cls, record: Mapping[str, Any]) -> "People":
+    def from_the_record(cls, record: Mapping[str, Any]) -> People:
         return cls(**{name: value for name, value in record.items() if name != "rows_in_files"})
 
 

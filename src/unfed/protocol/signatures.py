@@ -17,7 +17,7 @@ def text_holds(signature: str | None, key: str, text: str) -> bool:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(
             bytes.fromhex(signature or ""), text.encode()
         )
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return True
 

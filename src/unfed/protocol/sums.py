@@ -90,7 +90,7 @@ class SumTask(DataTask[Contribution]):
         return Rows()
 
     @cached_property
-    def parts(self) -> "dict[str, SumTask]":
+    def parts(self) -> dict[str, SumTask]:
         """The pieces that may each be summed over other sites. A piece is the same at all sites that have it."""
         return {"all": self}
 

@@ -73,7 +73,7 @@ def _load(path: Path) -> _Saved:
         )
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    except (ValidationError, UnicodeError):
+    except ValidationError, UnicodeError:
         raise InputError(
             f"{path} is not a comparison. Make one with `unfed compare DIR ... --json > FILE.json`."
         ) from None

@@ -8,7 +8,7 @@ def account() -> str | None:
     """`None` where the user has no name, as in some containers."""
     try:
         name = getpass.getuser()
-    except (KeyError, OSError):
+    except KeyError, OSError:
         return None
     # A deployment's commands all run as the server's user, so that name alone would tell nobody apart.
     person = os.environ.get("SUDO_USER", name)

@@ -24,7 +24,7 @@ def exists(path: Path) -> bool:
     """`Path.exists` also says no where it can't tell, as on a failing disk. This raises the `OSError`."""
     try:
         path.stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return False
     return True
 

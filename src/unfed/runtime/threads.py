@@ -1,14 +1,13 @@
 """Threads for reading data, without PyTorch. Polars, NumPy and Pillow release the GIL while they compute."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import batched, chain
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def in_threads[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
@@ -17,12 +16,7 @@ def in_threads[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -
         yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[R]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+        yield from pool.map(work, items, buffersize=threads + 1)
 
 
 def in_batches[T, R](work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:

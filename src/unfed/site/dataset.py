@@ -43,7 +43,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, positions: Array | slice) -> "Sample":
+    def take(self, positions: Array | slice) -> Sample:
         feed = Feed(self.feed.features, self.feed.rows[positions])
         return Sample(feed, self.targets[positions], self.forgotten[positions], self.classes, self.target)
 

@@ -67,7 +67,7 @@ class Lookup:
     """One for each row."""
 
     @classmethod
-    def of(cls, state: SiteState, in_file: IdHashes, *, shared_ids: bool) -> "Lookup":
+    def of(cls, state: SiteState, in_file: IdHashes, *, shared_ids: bool) -> Lookup:
         entries = state.lists.entries()
         entered = IdHashes.join(entry.people for entry in entries.values())
         # Narrowed once, so that an entry's cost does not grow with the site's rows.

@@ -34,7 +34,7 @@ class _Skipped:
     new_people: bool = False
     """Whether also those of people who are not on the training manifest."""
 
-    def within(self, other: "_Skipped") -> bool:
+    def within(self, other: _Skipped) -> bool:
         return (
             self.tokens <= other.tokens
             and self.labels <= other.labels

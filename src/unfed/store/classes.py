@@ -16,15 +16,15 @@ class ClassBook:
     """The classes that came from no other, under the names that they were added by."""
 
     @classmethod
-    def of(cls, classes: Sequence[str]) -> "ClassBook":
+    def of(cls, classes: Sequence[str]) -> ClassBook:
         return cls(tuple(classes), {name: name for name in classes})
 
-    def without(self, classes: Sequence[str], spellings: Sequence[str] = ()) -> "ClassBook":
+    def without(self, classes: Sequence[str], spellings: Sequence[str] = ()) -> ClassBook:
         labels = [*(label for label, name in self.classes_of.items() if name in classes), *spellings]
         kept = tuple(name for name in self.classes if name not in classes)
         return ClassBook(kept, self.classes_of | dict.fromkeys(labels), (*self.erased, *labels), self.added)
 
-    def redefined(self, sources: Mapping[str, Sequence[str]]) -> "ClassBook":
+    def redefined(self, sources: Mapping[str, Sequence[str]]) -> ClassBook:
         """`sources` gives each new class, in order, with the present classes that it comes from."""
         heirs = {old: [new for new, olds in sources.items() if old in olds] for old in self.classes}
         classes_of = {

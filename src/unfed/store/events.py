@@ -18,7 +18,7 @@ class Event:
     """
 
     kind: ClassVar[str]
-    kinds: ClassVar[dict[str, type["Event"]]] = {}
+    kinds: ClassVar[dict[str, type[Event]]] = {}
 
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind, Event.kinds[kind] = kind, cls
@@ -270,7 +270,7 @@ class Scope:
         return f"{self.kind if len(names) == 1 else 'sites' if self.sites else 'classes'} {', '.join(names)}"
 
     @classmethod
-    def from_body(cls, body: Mapping[str, Any]) -> "Scope":
+    def from_body(cls, body: Mapping[str, Any]) -> Scope:
         names = {key: tuple(body.get(key, ())) for key in ("sites", "classes", "at")}
         return cls(token=body.get("token"), people=body["people"], again=body["again"], **names)
 

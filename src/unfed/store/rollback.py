@@ -20,7 +20,7 @@ def orphans(receipts: Path, state: State) -> Iterator[tuple[Path, dict[str, Any]
             statement = json.loads(path.read_bytes())["receipt"]
             number, head = statement["ledger"]["entries"], statement["ledger"]["head"]
             signed = [entry.hash for entry in state.entries[number - 1 : number]]
-        except (OSError, ValueError, KeyError, TypeError):  # `verify` reports a damaged receipt
+        except OSError, ValueError, KeyError, TypeError:  # `verify` reports a damaged receipt
             continue
         if signed != [head] and head not in state.receipts_settled:
             yield path, statement

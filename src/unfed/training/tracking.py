@@ -37,7 +37,7 @@ class History(Shown):
     """By site, the rounds that it missed."""
 
     @classmethod
-    def of(cls, entries: Sequence[Round]) -> "History":
+    def of(cls, entries: Sequence[Round]) -> History:
         rounds = [{"round": entry.number, **entry.metrics} for entry in entries if entry.metrics]
         measured = [
             entry for entry in entries if entry.metrics and entry.metrics["global_accuracy"] is not None

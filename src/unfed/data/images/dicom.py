@@ -94,7 +94,7 @@ def _plain_errors(place: str) -> Iterator[None]:
     """A damaged file makes pydicom raise nearly any kind of error, and its text may quote the header."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except PermissionError:
         raise InputError(f"{place} may not be read by this user. Change its permissions.") from None

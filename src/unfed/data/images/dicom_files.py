@@ -17,7 +17,7 @@ def has_dicom_content(path: Path) -> bool:
             return False
         with path.open("rb") as stream:
             head = stream.read(_PREAMBLE + 4)
-    except (OSError, ValueError):  # a table's cell need not be a possible path
+    except OSError, ValueError:  # a table's cell need not be a possible path
         return False
     # Older files have no preamble, and begin with one of the first elements of group 2 or 8.
     is_bare = len(head) > _PREAMBLE and head[:2] in (b"\x02\0", b"\x08\0") and head[2] <= 0x16 and not head[3]

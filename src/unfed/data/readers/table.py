@@ -98,7 +98,7 @@ class Table:
             )
         raise InputError(f"{self.file}: {unknown('column', name, self.names)}")
 
-    def filter(self, kept: pl.Series) -> "Table":
+    def filter(self, kept: pl.Series) -> Table:
         return replace(self, columns=tuple(c.filter(kept) for c in self.columns), rows=self.rows.filter(kept))
 
     def place(self, column: pl.Series, position: int) -> str:

@@ -57,7 +57,7 @@ def _sheets(content: bytes, file: str, wanted: Wanted) -> dict[str, tuple[_Grid,
             if entry.visible == SheetVisibleEnum.Visible and entry.typ == SheetTypeEnum.WorkSheet:
                 layout = read_layout(content, entry.name, hidden_rows=wanted.id_list)
                 sheets[entry.name] = _grid(book, entry.name, layout), layout
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # three parsers, each with its own errors for a damaged file
         raise InputError(
@@ -66,7 +66,7 @@ def _sheets(content: bytes, file: str, wanted: Wanted) -> dict[str, tuple[_Grid,
     return {name: sheet for name, sheet in sheets.items() if any(map(_text, chain(*sheet[0])))}
 
 
-def _grid(book: "CalamineWorkbook", name: str, layout: Layout) -> _Grid:
+def _grid(book: CalamineWorkbook, name: str, layout: Layout) -> _Grid:
     """The values from A1 on, in rows that reach to the last merged or broken cell."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=layout.merged is None)
     if layout.merged is None:

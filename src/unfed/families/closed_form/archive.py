@@ -88,6 +88,6 @@ def _key_of(files: Files, file: str) -> str:
     try:
         with safetensors.safe_open(files.path(file), "numpy") as opened:
             return str(opened.metadata()["key"])
-    except (OSError, KeyError, safetensors.SafetensorError):
+    except OSError, KeyError, safetensors.SafetensorError:
         files.checked(file)
         raise

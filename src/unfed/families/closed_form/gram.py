@@ -61,7 +61,7 @@ class GramMatrix:
         line[0], line[1 + self.used] = self.sums[0], self.sums[1 : 1 + len(self.used)]
         return line
 
-    def __add__(self, other: "GramMatrix") -> "GramMatrix":
+    def __add__(self, other: GramMatrix) -> GramMatrix:
         used = self.used if np.array_equal(self.used, other.used) else np.union1d(self.used, other.used)
         check_width(len(used))
         sums = self.sums.copy() if len(self.used) == len(used) else self.widened(used)
@@ -76,11 +76,11 @@ class GramMatrix:
         sums[places] = self.sums
         return sums
 
-    def narrowed(self) -> "GramMatrix":
+    def narrowed(self) -> GramMatrix:
         """Without the features that are zero on all its rows, as their sums of squares show."""
         return self.restricted(self.bands().sums[1] != 0)
 
-    def restricted(self, kept: Array) -> "GramMatrix":
+    def restricted(self, kept: Array) -> GramMatrix:
         """`kept` says for each used feature whether it stays."""
         return self if kept.all() else GramMatrix(self.used[kept], self.sums[_places(kept)])
 

@@ -55,7 +55,7 @@ class Pooled:
     by_class: Array
     """[class, 1 + feature]: the number of rows, and Σφ. With several labels, [no or yes, label, 1 + feature]."""
 
-    def plus(self, other: "Pooled", weight: float) -> "Pooled":
+    def plus(self, other: Pooled, weight: float) -> Pooled:
         more = GramMatrix(other.total.used, weight * other.total.sums)
         return Pooled(self.total + more, self.by_class + weight * other.by_class)
 

@@ -55,7 +55,7 @@ class Architecture:
     def frozen_digest(self) -> str:
         return digest(self.frozen_weights)
 
-    def with_outputs(self, outputs: int) -> "Architecture":
+    def with_outputs(self, outputs: int) -> Architecture:
         return architecture(self.settings, self.shape, outputs)
 
     def remix_outputs(self, weights: Array, mix: Array) -> Array:

@@ -105,7 +105,7 @@ class Forest:
             forest = cls(bins, shares, outputs_for(model.classes), whole[0], whole[1], sets, *whole[2:])
             if version == _FORMAT and bins.suit(schema) and forest._is_sound():
                 return forest
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             pass
         raise InputError("The model's weights are no trees for these columns.")
 

@@ -32,7 +32,7 @@ class Peers:
         digest = hashlib.sha256(json.dumps([(site, self.keys.get(site)) for site in self.members]).encode())
         return " ".join(digest.hexdigest()[at : at + 4] for at in range(0, 32, 4))
 
-    def accept(self, roster: "Roster", keys: Mapping[str, str], *, may_shrink: bool = False) -> None:
+    def accept(self, roster: Roster, keys: Mapping[str, str], *, may_shrink: bool = False) -> None:
         """A roster may gain members. Unless it `may_shrink`, it loses only those that are erased."""
         if swapped := sorted(site for site, key in keys.items() if self.keys.get(site, key) != key):
             raise RefusedError(

@@ -107,5 +107,5 @@ def _epsilon_of_steps(plan: Plan, sigma: float, runs: int) -> float:
     try:
         accountant = PRVAccountant(mechanisms, max(0.005, plan.epsilon / 100), plan.delta / 1000, counts)
         return float(accountant.compute_epsilon(_usable(plan.delta), counts)[2])
-    except (RuntimeError, ValueError):  # it gives up where ε is huge
+    except RuntimeError, ValueError:  # it gives up where ε is huge
         return math.inf

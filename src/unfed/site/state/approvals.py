@@ -118,7 +118,7 @@ def _read(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
         return {}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise RefusedError(f"The site's file {path.name} is damaged. Delete it, and approve again.") from None
 
 

@@ -34,25 +34,25 @@ class IdHashes:
     def __len__(self) -> int:
         return len(self.exact)
 
-    def __getitem__(self, chosen: Array) -> "IdHashes":
+    def __getitem__(self, chosen: Array) -> IdHashes:
         return IdHashes(self.exact[chosen], self.loose[chosen])
 
     @classmethod
-    def join(cls, parts: Iterable["IdHashes"]) -> "IdHashes":
+    def join(cls, parts: Iterable[IdHashes]) -> IdHashes:
         parts = [NOBODY, *parts]
         return cls(np.concatenate([p.exact for p in parts]), np.concatenate([p.loose for p in parts]))
 
-    def distinct(self) -> "IdHashes":
+    def distinct(self) -> IdHashes:
         return self[np.unique(self.exact, return_index=True)[1]]
 
-    def without(self, exact: Array) -> "IdHashes":
+    def without(self, exact: Array) -> IdHashes:
         return self[~np.isin(self.exact, exact)]
 
     def tensors(self, name: str) -> dict[str, Array]:
         return {name: self.exact, f"{name}_loose": self.loose}
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Array], name: str) -> "IdHashes":
+    def from_tensors(cls, tensors: Mapping[str, Array], name: str) -> IdHashes:
         # Format 1 has exact hashes only. They stand in rightly for every id that is its own loose form.
         return cls(tensors[name], tensors.get(f"{name}_loose", tensors[name]))
 
@@ -74,7 +74,7 @@ class PeopleList:
         return self.entered.tensors("people") | about | {"matched": matched}
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Array], asked: Iterable[str]) -> "PeopleList":
+    def from_tensors(cls, tensors: Mapping[str, Array], asked: Iterable[str]) -> PeopleList:
         """Format 1 does not say where an id matched. It barred every id at each site that was `asked`."""
         entered = IdHashes.from_tensors(tensors, "people")
         if "sites" not in tensors:
@@ -153,7 +153,7 @@ class Lists:
                 content = self._cipher().decrypt(base64.b64decode(copy), [token.encode()])
                 self.put(token, PeopleList.from_tensors(safetensors.numpy.load(content), ()), remember=True)
 
-    def _cipher(self) -> "AESSIV":
+    def _cipher(self) -> AESSIV:
         """It needs no nonce, so sites that share a key and a list give the ledger one copy between them."""
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV  # slow to import
 

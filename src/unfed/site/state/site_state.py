@@ -96,7 +96,7 @@ class SiteState:
         """None if it is missing or damaged: it can always be made again."""
         try:
             return Model.from_bytes(self.folder.file(f"personal-{parent}").read_bytes())
-        except (FileNotFoundError, safetensors.SafetensorError):
+        except FileNotFoundError, safetensors.SafetensorError:
             return None
 
     def latest_personal_parent(self) -> str | None:

@@ -32,7 +32,7 @@ def _of_labels(counts: Array, sampled: int) -> Priors:
         pooled[:, at] = each[-1].pooled
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     entropies = -(shares * np.log2(np.where(shares > 0, shares, 1))).sum(1).mean(1)
-    typical = sampled * np.mean([*map(information, counts.sum(1).max(1), entropies)])
+    typical = sampled * np.mean([*map(information, counts.sum(1).max(1), entropies, strict=True)])
     adjustment = min((one.adjustment for one in each), default=0.0)
     return Priors(pooled, adjustment, (1 - sampled / len(counts)) * float(typical))
 
