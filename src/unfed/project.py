@@ -4,6 +4,8 @@ PyTorch takes a second to import, so whatever needs it is imported where it is u
 `verify` do without.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress

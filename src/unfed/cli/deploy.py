@@ -1,5 +1,7 @@
 """`unfed deploy`: the coordinator's commands. A site's are in `cli/station.py`."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,5 +1,7 @@
 """Commands that take something back, or rehearse it: `forget`, `withdraw`, `repair`, `redefine` and `compare`."""
 
+from __future__ import annotations
+
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,5 +1,7 @@
 """`unfed evaluate`, and how its result is printed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

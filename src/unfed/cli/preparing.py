@@ -1,5 +1,7 @@
 """Commands that get a project ready: `split`, `init` and `join`."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Commands that reach outside the project: `report`, `export` and `data get`."""
 
+from __future__ import annotations
+
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,5 +1,7 @@
 """`unfed refresh`."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from unfed.cli import options, results

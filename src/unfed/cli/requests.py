@@ -1,5 +1,7 @@
 """Requests that leave the model as it is, and the queue, as a person reads them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

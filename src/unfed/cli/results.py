@@ -1,5 +1,7 @@
 """Erasures, redefinitions and comparisons, as a person reads them."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any

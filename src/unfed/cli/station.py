@@ -1,5 +1,7 @@
 """`unfed deploy`: the commands of a site's operator."""
 
+from __future__ import annotations
+
 import json
 from datetime import datetime
 from pathlib import Path

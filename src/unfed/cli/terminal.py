@@ -1,5 +1,7 @@
 """What a command prints and asks. Results go to standard output, all else to standard error."""
 
+from __future__ import annotations
+
 import codecs
 import dataclasses
 import io

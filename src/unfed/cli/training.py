@@ -1,5 +1,7 @@
 """Commands that make and use the model: `train` and `predict`."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 

@@ -1,5 +1,7 @@
 """A site's folder on its own machine, and what its operator can do with it."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator

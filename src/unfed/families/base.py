@@ -1,5 +1,7 @@
 """A model family: all that the rest of unfed may ask of one kind of model, and the list of the families."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

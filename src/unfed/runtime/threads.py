@@ -21,5 +21,5 @@ def in_threads[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -
 
 def in_batches[T, R](work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
     """The same on all cores, for work so quick that handing each item to a thread would slow it down."""
-    batches = in_threads(lambda batch: [*map(work, batch)], batched(items, size), cores())
+    batches = in_threads(lambda batch: [*map(work, batch)], batched(items, size, strict=False), cores())
     return [*chain.from_iterable(batches)]

@@ -1,5 +1,7 @@
 """What a model predicts: how labels are encoded, the loss, the metrics and the decision rule."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from unfed.runtime.tensors import Array

@@ -1,5 +1,7 @@
 """Turning predictions into counts at a site, and pooled counts into figures at the coordinator."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple

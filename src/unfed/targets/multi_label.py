@@ -4,6 +4,8 @@ Targets are [row, label]: 1 for yes, 0 for no, and −1 where the row was not as
 neither outcome, and so adds nothing to that label's loss or figures. The outcomes are every no, then every yes.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING

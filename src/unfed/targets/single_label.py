@@ -1,5 +1,7 @@
 """One class a row, under the softmax and cross-entropy."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
