@@ -198,7 +198,7 @@ def test_frames_in_memory_give_the_model_of_their_files(tmp_path):
     frames = tables() | {"c": pandas.DataFrame(tables()["c"].to_dict(as_series=False))}
     in_memory = Project.init(tmp_path / "m", frames, label="label", id="person", settings=made_up.QUICK)
     in_memory.train()
-    assert same(in_memory, trained(tmp_path / "f"))
+    assert same(in_memory, trained(tmp_path / "f", training__solve_head=False))
 
 
 @pytest.mark.parametrize("kind", ["cnn", "cnn-fedkper", "vit", "mlp", "own_models:Viewing"])
