@@ -22,10 +22,9 @@ _OF_SGD = ("lr", "lr_decay", "lr_floor", "momentum", "weight_decay")
 
 def training_defaults(data: str, strategy: object) -> dict[str, Any]:
     fast = strategy == "fast"
+    usual = (_FOR_FAST if fast else _FOR_SGD)[data]
     # On tables a solved head gains next to nothing.
-    return {"strategy": strategy, "solve_head": fast and data == "images"} | (
-        _FOR_FAST if fast else _FOR_SGD
-    )[data]
+    return usual | {"strategy": strategy, "solve_head": fast and data == "images"}
 
 
 def default_strategy(kind: object, training: Mapping[str, Any], *, private: bool) -> str:

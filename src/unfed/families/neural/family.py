@@ -129,9 +129,8 @@ class Neural(Family):
         local = STRATEGIES[settings.strategy].local_training(settings, spec.number)
         lane = Lane("personal", session.load(version.model), scored=True)
         sent = rounds.lane_task(cohort, lane, spec, replace(local, score_training=False), cohort.sites)
-        sent = replace(
-            sent, model=replace(lane.trained(), velocity=None)
-        )  # a site that can't train keeps this
+        # With its head and calibration, since a site that can't train keeps this model.
+        sent = replace(sent, model=replace(lane.trained(), velocity=None))
         replies = cohort.federation.each(
             dict.fromkeys(sites, Personalise(cohort.view, sent, version.model.file))
         )

@@ -95,7 +95,7 @@ def _features(site: Site, task: Features, sample: Sample) -> Contribution:
 
 def _feature_moments(architecture: Architecture, model: Model, sample: Sample) -> tuple[Array, Array]:
     head = architecture.layers[-1]
-    width = architecture.layout.by_name[f"{head}.weight"].shape[1]
+    width = architecture.width_into(head)
     sums, products = np.zeros(width), np.zeros((width, width))
     for _, _, seen in watch(architecture, model, sample, [head]):
         features = seen[head][0].detach().double()

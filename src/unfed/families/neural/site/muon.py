@@ -1,7 +1,7 @@
 """Muon (Jordan et al. 2024) for a network's layers before the last, and Adam for its other weights.
 
 Both take steps of a bounded size, however large the gradient. Muon's step moves a layer about as far along every
-direction of the gradient, where SGD's is all but one or two of them. So far fewer steps are needed.
+direction of the gradient, where SGD's is all but one or two of them. It therefore needs fewer steps.
 """
 
 from collections.abc import Sequence
